@@ -1,0 +1,97 @@
+// Package inspect defines the Snapshot, which is all that is known of a job at one moment.
+// Live, remote and recorded jobs give the same type. The package knows nothing of processes or
+// terminals.
+//
+// Every string in a Snapshot comes from the job and may hold any bytes. Views clean it.
+package inspect
+
+import (
+	"slices"
+	"time"
+)
+
+// Snapshot is one round of observation of every rank that could be reached.
+type Snapshot struct {
+	Job  Job
+	Time time.Time
+	// Watched is how long the job has been observed. It is 0 in a first sample.
+	Watched     time.Duration
+	Ranks       []Rank // sorted by number
+	Nodes       []Node
+	Stacks      map[StackID]Stack
+	Comms       map[CommID]Comm
+	Unreachable []Unreachable
+}
+
+// Job identifies a set of ranks that were launched together.
+type Job struct {
+	ID       string
+	Program  string
+	User     string
+	Launcher string
+	Size     int
+	Ended    bool // no rank is alive; the Snapshot holds their last state
+}
+
+// Node is what the ranks of one host share.
+type Node struct {
+	Host  string
+	Ports []Port
+}
+
+// Unreachable is a host, or some of its ranks, that did not answer.
+type Unreachable struct {
+	Host  string
+	Ranks RankSet
+	Why   string
+}
+
+// Stamp is a moment, in milliseconds on the monotonic clock of one node. It means something only
+// beside Rank.Now, so the clocks of two nodes are never compared. Zero is "never".
+type Stamp int64
+
+// Rank is one process of the job. A nil layer was not observed, and Unobserved says why.
+type Rank struct {
+	Rank    int // in MPI_COMM_WORLD
+	Host    string
+	PID     int
+	Started uint64 // in clock ticks since boot; with PID it identifies the process
+	Program string
+	State   State
+	Now     Stamp
+	Probed  bool
+	Held    bool // mpistuck keeps it from running
+
+	Threads    []Thread // the main thread first
+	MPI        *MPI
+	Verbs      *Verbs
+	Unobserved []Unobserved
+	Trend      Trend
+}
+
+// Unobserved names something that could not be seen, which differs from its being empty.
+type Unobserved struct {
+	What string
+	Why  string
+	Fix  string
+}
+
+// Age is how long before this sample the moment was.
+func (r *Rank) Age(moment Stamp) time.Duration {
+	if moment <= 0 || moment > r.Now {
+		return 0
+	}
+	return time.Duration(r.Now-moment) * time.Millisecond
+}
+
+// Rank returns the rank with that number, or nil if it was not seen.
+func (s *Snapshot) Rank(number int) *Rank {
+	if number >= 0 && number < len(s.Ranks) && s.Ranks[number].Rank == number {
+		return &s.Ranks[number]
+	}
+	i, found := slices.BinarySearchFunc(s.Ranks, number, func(r Rank, n int) int { return r.Rank - n })
+	if !found {
+		return nil
+	}
+	return &s.Ranks[i]
+}
