@@ -1,0 +1,83 @@
+package probe
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// cacheFolder returns a folder that only this user can write to, since what lies in it is loaded
+// into every rank.
+func cacheFolder() (string, error) {
+	folder := os.Getenv("MPISTUCK_CACHE")
+	if folder == "" {
+		folder = filepath.Join(os.TempDir(), fmt.Sprintf("mpistuck-%d", os.Geteuid()))
+		if base, err := os.UserCacheDir(); err == nil && preloadable(base) && os.MkdirAll(base, 0o700) == nil && unix.Access(base, unix.W_OK) == nil {
+			folder = filepath.Join(base, "mpistuck")
+		}
+	}
+	const fix = "set MPISTUCK_CACHE to another folder of your own"
+	folder, err := filepath.Abs(folder)
+	if err == nil {
+		err = os.MkdirAll(folder, 0o755)
+	}
+	if err != nil {
+		return "", fmt.Errorf("no place for the probe: %w; %s", err, fix)
+	}
+	if !preloadable(folder) {
+		return "", fmt.Errorf("LD_PRELOAD cannot name a file in %q, for its space, colon or dollar sign; %s", folder, fix)
+	}
+	if !private(folder) {
+		return "", fmt.Errorf("another user owns or can write to %q, and could put a library into your ranks; %s", folder, fix)
+	}
+	return folder, nil
+}
+
+func preloadable(path string) bool { return !strings.ContainsAny(path, " \t\n:$") }
+
+func private(path string) bool {
+	mine := func(info os.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+	link, err := os.Lstat(path)
+	if err != nil || !mine(link) {
+		return false
+	}
+	info, err := os.Stat(path)
+	return err == nil && mine(info) && info.Mode()&0o022 == 0
+}
+
+// fillCache has build make the library's folder unless it exists. The folder appears whole, by a
+// rename. The lock only saves racing launches the work, as some filesystems have no locks.
+func fillCache(library string, build func(folder string) error) error {
+	exists := func() bool { _, err := os.Stat(library); return err == nil }
+	if exists() {
+		return nil
+	}
+	folder := filepath.Dir(library)
+	if lock, err := os.Open(filepath.Dir(folder)); err == nil {
+		defer func() { _ = lock.Close() }()
+		if unix.Flock(int(lock.Fd()), unix.LOCK_EX) == nil && exists() {
+			return nil
+		}
+	}
+	draft, err := os.MkdirTemp(filepath.Dir(folder), "draft-")
+	if err != nil {
+		return fmt.Errorf("no place for the probe: %w", err)
+	}
+	defer func() { _ = os.RemoveAll(draft) }()
+	if err := build(draft); err != nil {
+		return err
+	}
+	for _, path := range []string{filepath.Join(draft, filepath.Base(library)), draft} {
+		if err := os.Chmod(path, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(draft, folder); err != nil && !exists() {
+		return fmt.Errorf("the probe's cache is damaged: %w; remove %q", err, folder)
+	}
+	return nil
+}
