@@ -1,0 +1,125 @@
+package inspect
+
+import (
+	"path"
+	"strings"
+)
+
+// Origin says whose code a frame is.
+type Origin int
+
+// The origins.
+const (
+	ProgramCode   Origin = iota // the program and any library that is not known to be one of the others
+	MPICode                     // an MPI library or its bindings
+	TransportCode               // what MPI is built on: UCX, libfabric, verbs, PMIx
+	SystemCode                  // libc, the loader, language runtimes and their thread pools
+	ProbeCode
+)
+
+var libraryOrigins = map[string]Origin{}
+
+func init() {
+	for origin, names := range map[Origin]string{
+		MPICode: `mpi mpi_mpifh mpi_usempif08 mpi_usempi_ignore_tkr mpi_usempi mpi_cxx mpi_abi mpich mpichfort
+			mpichcxx mpifort mpicxx mpi_gnu mpi_cray mpi_intel mpi_ibm open-pal open-rte MPI`,
+		TransportCode: `pmix pmi pmi2 event event_core event_pthreads ucp uct ucs ucm ucc hcoll fabric psm2
+			psm_infinipath ibverbs rdmacm mlx4 mlx5 efa rxe siw hwloc nl`,
+		SystemCode: `c pthread dl rt m ld vdso gcc_s stdc++ c++ gfortran gomp omp iomp5 tbb openblas openblasp
+			scipy_openblas64_ cuda asan tsan`,
+		ProbeCode: `mpistuck`,
+	} {
+		for name := range strings.FieldsSeq(names) {
+			libraryOrigins[name] = origin
+		}
+	}
+}
+
+// Origin tells whose code the frame is, by the name of its library.
+func (f Frame) Origin() Origin {
+	file := path.Base(f.Library)
+	if !strings.Contains(file, ".so") && file != "[vdso]" {
+		return ProgramCode
+	}
+	name, _, _ := strings.Cut(strings.TrimPrefix(strings.Trim(file, "[]"), "lib"), ".")
+	if origin, known := libraryOrigins[name]; known {
+		return origin
+	}
+	name, _, _ = strings.Cut(name, "-")
+	switch {
+	case strings.HasPrefix(name, "mca_"):
+		return MPICode
+	case strings.HasPrefix(name, "uct_"), strings.HasPrefix(name, "pmix_"), strings.HasSuffix(file, "-fi.so"):
+		return TransportCode
+	}
+	return libraryOrigins[name]
+}
+
+// MPICall returns the outermost MPI call on the stack, and the program's frame that made it. Outside
+// MPI the name is empty, and the frame is the program's innermost.
+func (s Stack) MPICall() (name string, site Frame) {
+	from := 0
+	for i, f := range s.Frames {
+		call := mpiCallName(f)
+		if call != "" && (f.Origin() != ProgramCode || strings.HasPrefix(f.Function, "PMPI_") || f.Function == call && f.Line == 0) {
+			name, from = call, i+1
+		}
+	}
+	frames := s.Frames[from:]
+	for i, f := range frames {
+		if f.Origin() != ProgramCode || f.Function == "_start" {
+			continue
+		}
+		// A frame with a line says more than a stripped one that it called.
+		for _, outer := range frames[i:] {
+			if outer.Origin() == ProgramCode && outer.Line > 0 && !strings.HasPrefix(outer.File, "/usr/include/") {
+				return name, outer
+			}
+		}
+		return name, f
+	}
+	return name, Frame{}
+}
+
+// mpiCallName gives the standard's name for the many symbols under which a call appears.
+func mpiCallName(f Frame) string {
+	name := strings.ToLower(f.Function)
+	switch name {
+	case "ompi_mpi_finalize", "mpii_finalize": // MPI_Finalize jumps to these, and leaves no frame
+		return "MPI_Finalize"
+	case "ompi_mpi_init", "mpii_init_thread":
+		return "MPI_Init"
+	}
+	name, isCall := strings.CutPrefix(strings.TrimPrefix(name, "p"), "mpi_")
+	name = strings.TrimRight(name, "_")
+	for _, binding := range []string{"_large", "_f08ts", "_f08"} {
+		name = strings.TrimSuffix(name, binding)
+	}
+	if !isCall || name == "" || strings.Contains(name, "::") {
+		return ""
+	}
+	return "MPI_" + strings.ToUpper(name[:1]) + name[1:]
+}
+
+// IsRuntime reports whether the stack is whole and holds none of the program's code. Such a thread
+// is a library's helper, or an idle member of a thread pool.
+func (s Stack) IsRuntime() bool {
+	for _, f := range s.Frames {
+		if f.Origin() == ProgramCode {
+			return false
+		}
+	}
+	return len(s.Frames) > 0 && s.Truncated == ""
+}
+
+// Has reports whether one of the functions is on the stack.
+func (s Stack) Has(functions ...string) bool {
+	for _, f := range s.Frames {
+		for _, function := range functions {
+			if f.Function == function {
+				return true
+			}
+		}
+	}
+	return false
+}

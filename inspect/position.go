@@ -1,0 +1,125 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Position is where a thread is, in the few words that a list of ranks has room for.
+type Position struct {
+	Activity Activity
+	Call     string // the MPI call, or empty outside MPI
+	Site     Frame  // the program's frame that made the call, or else its innermost
+}
+
+// Activity is what a thread is doing, in one word.
+type Activity string
+
+// The activities.
+const (
+	Works      Activity = "works"   // its rank completed communication
+	Runs       Activity = "runs"    // on a CPU, outside MPI
+	Spins      Activity = "spins"   // on a CPU, in an MPI call
+	Polling    Activity = "polls"   // in a loop of Test or Iprobe
+	Asleep     Activity = "asleep"  // blocked in a system call
+	InStateD   Activity = "state D" // in uninterruptible sleep
+	IsStopped  Activity = "stopped"
+	IsHeld     Activity = "held"
+	IsDead     Activity = "dead"
+	IsFinished Activity = "exited" // after MPI_Finalize
+)
+
+// Where returns the position of one thread of a rank.
+func (s *Snapshot) Where(r *Rank, t *Thread) Position {
+	var p Position
+	if t.Call != nil && (t.InCall() || !r.Trend.Known) {
+		p.Call, p.Site = t.Call.Name, t.Call.Site
+	}
+	if p.Site.Line == 0 {
+		call, site := s.Stacks[t.Stack].MPICall()
+		p.Call = cmp.Or(p.Call, call)
+		if site.Line > 0 || p.Site == (Frame{}) {
+			p.Site = site
+		}
+	}
+	p.Activity = activity(r, t, p.Call != "")
+	return p
+}
+
+func activity(r *Rank, t *Thread, inMPI bool) Activity {
+	switch {
+	case r.State.Dead() && r.MPI != nil && r.MPI.Phase == Finalized:
+		return IsFinished
+	case r.State.Dead():
+		return IsDead
+	case r.Held:
+		return IsHeld
+	case r.State == Stopped || r.State == Traced:
+		return IsStopped
+	case r.Trend.Progressed:
+		return Works
+	case t.State == Uninterruptible:
+		return InStateD
+	case t.Call != nil && t.Call.Waits == Polls && t.InCall():
+		return Polling
+	case t.State != Running && t.Trend.Engine != EngineSpinning:
+		return Asleep
+	case inMPI:
+		return Spins
+	}
+	return Runs
+}
+
+// Lead returns the thread that best stands for a rank: one in state D, else one in an MPI call, else
+// the main thread. It is a zero Thread if none was seen.
+func (s *Snapshot) Lead(r *Rank) *Thread {
+	if len(r.Threads) == 0 {
+		return &Thread{}
+	}
+	for _, telling := range []func(*Thread) bool{
+		func(t *Thread) bool { return t.State == Uninterruptible },
+		(*Thread).InCall,
+		func(t *Thread) bool {
+			if r.MPI != nil {
+				return false
+			}
+			call, _ := s.Stacks[t.Stack].MPICall()
+			return call != ""
+		},
+	} {
+		for i := range r.Threads {
+			if telling(&r.Threads[i]) {
+				return &r.Threads[i]
+			}
+		}
+	}
+	return &r.Threads[0]
+}
+
+// Position returns where a rank's leading thread is.
+func (s *Snapshot) Position(r *Rank) Position { return s.Where(r, s.Lead(r)) }
+
+// Group is the ranks that are at one position.
+type Group struct {
+	Ranks RankSet
+	Position
+}
+
+// Groups sorts the ranks by position. The smallest group comes first, since the odd rank out is
+// the one to look at.
+func (s *Snapshot) Groups() []Group {
+	var groups []Group
+	index := map[Position]int{}
+	for i := range s.Ranks {
+		r := &s.Ranks[i]
+		position := s.Position(r)
+		at, seen := index[position]
+		if !seen {
+			at, index[position] = len(groups), len(groups)
+			groups = append(groups, Group{Position: position})
+		}
+		groups[at].Ranks = groups[at].Ranks.extend(Span{r.Rank, r.Rank})
+	}
+	slices.SortStableFunc(groups, func(a, b Group) int { return a.Ranks.Len() - b.Ranks.Len() })
+	return groups
+}

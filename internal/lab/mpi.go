@@ -1,0 +1,76 @@
+package lab
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+)
+
+// MPI is an installed MPI.
+type MPI struct {
+	Name        string
+	CC, CXX, FC string
+	Launcher    []string
+	Python      string
+}
+
+// Debian's two MPIs.
+var (
+	OpenMPI = MPI{"openmpi", "mpicc.openmpi", "mpicxx.openmpi", "mpif90.openmpi", []string{"mpirun.openmpi"}, "/usr/bin/python3"}
+	MPICH   = MPI{"mpich", "mpicc.mpich", "mpicxx.mpich", "mpif90.mpich", []string{"mpiexec.mpich"}, Path("fixtures/lab/python-mpich")}
+)
+
+// MPIs returns Debian's, or else those installed under the prefixes that LAB_MPIS lists like a PATH.
+func MPIs() []MPI {
+	prefixes := filepath.SplitList(os.Getenv("LAB_MPIS"))
+	if len(prefixes) == 0 {
+		return []MPI{OpenMPI, MPICH}
+	}
+	var found []MPI
+	for _, prefix := range prefixes {
+		bin := func(name string) string { return filepath.Join(prefix, "bin", name) }
+		found = append(found, MPI{filepath.Base(prefix), bin("mpicc"), bin("mpicxx"), bin("mpifort"), []string{bin("mpiexec")}, bin("python3")})
+	}
+	return found
+}
+
+// EachMPI runs a subtest for each of MPIs.
+func EachMPI(t *testing.T, test func(*testing.T, MPI)) {
+	for _, mpi := range MPIs() {
+		t.Run(mpi.Name, func(t *testing.T) { test(t, mpi) })
+	}
+}
+
+// Program compiles a C, C++ or Fortran source if need be, and returns the command of one rank.
+func (m MPI) Program(t testing.TB, source string, flags ...string) []string {
+	t.Helper()
+	switch filepath.Ext(source) {
+	case ".py":
+		return []string{m.Python, source}
+	case ".f90":
+		return []string{Compile(t, m.FC, source, append([]string{"-fallow-argument-mismatch"}, flags...)...)}
+	case ".cpp":
+		return []string{Compile(t, m.CXX, source, flags...)}
+	}
+	return []string{Compile(t, m.CC, source, append([]string{"-pthread"}, flags...)...)}
+}
+
+// Launch returns the command that starts a job. Waiting ranks spin, so they get a low priority.
+func (m MPI) Launch(ranks int, program ...string) []string {
+	return slices.Concat([]string{"nice", "-n", "19"}, m.Launcher, []string{"-n", strconv.Itoa(ranks)}, program)
+}
+
+// Environment is this process's, with settings that keep a job on loopback and let it have more
+// ranks than cores. Variables that are already set win.
+func Environment() []string {
+	return append([]string{
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+		"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+		"OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_mpi_yield_when_idle=1",
+		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^tcp,openib,ofi,uct", "OMPI_MCA_oob_tcp_if_include=lo",
+		"UCX_TLS=self,sm", "HYDRA_IFACE=lo", "FI_PROVIDER=shm,sockets", "FI_SOCKETS_IFACE=lo",
+		"MPISTUCK_CACHE=" + Cache("probe"),
+	}, os.Environ()...)
+}
