@@ -35,6 +35,7 @@ func (s *Snapshot) Follow(earlier *Snapshot) {
 		return
 	}
 	s.Watched = earlier.Watched + max(s.Time.Sub(earlier.Time), time.Millisecond)
+	s.followPorts(earlier)
 	for i := range s.Ranks {
 		now := &s.Ranks[i]
 		if then := earlier.Rank(now.Rank); then != nil && then.PID == now.PID && then.Started == now.Started {
