@@ -1,0 +1,195 @@
+package page
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"mpistuck/inspect"
+)
+
+// Detail lays out the layers of one rank.
+type Detail struct {
+	Snapshot *inspect.Snapshot
+	Rank     *inspect.Rank
+	Rows     int  // the most rows of one table
+	Whole    bool // show library frames, and the stacks of helper threads
+	// Brief leaves out what a report says once for all ranks, and layers with nothing to show.
+	Brief bool
+}
+
+// Layers are the layers of a rank, from the program down.
+var Layers = []inspect.Layer{
+	inspect.StackLayer, inspect.ProgressLayer, inspect.MPILayer, inspect.RDMALayer, inspect.CQLayer, inspect.MemoryLayer,
+}
+
+// Layer returns the lines of one of Layers.
+func (d Detail) Layer(layer inspect.Layer) []Line {
+	var lines []Line
+	switch layer {
+	case inspect.StackLayer:
+		lines = d.stacks()
+	case inspect.ProgressLayer:
+		lines = d.progress()
+	case inspect.MPILayer:
+		lines = d.mpi()
+	default:
+		lines = d.verbs(layer)
+	}
+	if d.Brief {
+		return lines
+	}
+	if lines = Join(lines, d.gaps(layer, len(lines) == 0)); len(lines) == 0 {
+		return Note("Not observed. %s", when(!d.Rank.Probed, ProbeHint))
+	}
+	return lines
+}
+
+// gapWords tell which layers a gap is about.
+var gapWords = map[inspect.Layer][]string{
+	inspect.StackLayer:    {"stack", "thread", "sys", "wchan", "line", "symbol"},
+	inspect.ProgressLayer: {"progress", "sys", "probe"},
+	inspect.MPILayer:      {"mpi", "probe"},
+	inspect.RDMALayer:     {"rdma", "verbs", "qp", "work request", "cm ", "port"},
+	inspect.CQLayer:       {"rdma", "verbs", "cq"},
+	inspect.MemoryLayer:   {"rdma", "verbs", "memory", "registration", "limit"},
+}
+
+// gaps lists what was not seen of a layer. One that is empty with no reason of its own gets them all.
+func (d Detail) gaps(layer inspect.Layer, empty bool) []Line {
+	gaps := slices.DeleteFunc(slices.Clone(d.Rank.Unobserved), func(gap inspect.Unobserved) bool {
+		return !slices.ContainsFunc(gapWords[layer], func(word string) bool { return strings.Contains(strings.ToLower(gap.What), word) })
+	})
+	if empty && len(gaps) == 0 {
+		gaps = d.Rank.Unobserved
+	}
+	return Titled("Not observed", List(gaps, d.Rows, func(gap inspect.Unobserved) Line { return gapLine(gap, "") }))
+}
+
+func (d Detail) stacks() []Line {
+	lead := d.Snapshot.Lead(d.Rank)
+	if lead.TID == 0 {
+		return nil
+	}
+	blocks, helpers := [][]Line{d.thread(lead)}, []*inspect.Thread(nil)
+	for i := range d.Rank.Threads {
+		t := &d.Rank.Threads[i]
+		switch {
+		case t == lead:
+		case len(blocks) >= d.Rows || !d.Whole && t.State != inspect.Uninterruptible && d.Snapshot.Stacks[t.Stack].IsRuntime():
+			helpers = append(helpers, t)
+		default:
+			blocks = append(blocks, d.thread(t))
+		}
+	}
+	return Join(append(blocks, Table("other threads|name|state|in", helpers, d.Rows, func(t *inspect.Thread) Line {
+		line := Row(Faint.Ofs("%d", t.TID), Faint.Of(t.Name), Faint.Of(string(t.State)), Faint.Of(syscallName(t)))
+		line.Object = uint64(t.TID)
+		return line
+	}))...)
+}
+
+func syscallName(t *inspect.Thread) string {
+	if t.Syscall == nil {
+		return t.Wchan
+	}
+	return t.Syscall.Name
+}
+
+func (d Detail) thread(t *inspect.Thread) []Line {
+	tone := Plain
+	if t.State == inspect.Uninterruptible {
+		tone = Bad
+	}
+	head := Prose(Strong.Ofs("Thread %d", t.TID), Plain.Ofs(" %s: ", t.Name), tone.Of(commas(
+		"state "+string(t.State)+when(t.Trend.InState > 0, " for "+Age(t.Trend.InState)),
+		when(t.Wchan != "", "wchan "+t.Wchan),
+		when(d.Rank.Trend.Known, fmt.Sprintf("%.0f%% CPU", 100*t.Trend.CPU)),
+	)))
+	head.Object = uint64(t.TID)
+	body := d.syscall(t.Syscall)
+	body = append(body, List(t.KernelStack, d.Rows, func(f string) Line { return Row(Warn.Of(f), Faint.Of("  kernel")) })...)
+	frames := Frames(d.Snapshot.Stacks[t.Stack], d.Whole)
+	body = append(body, List(frames, 2*d.Rows, func(l Line) Line { return l })...)
+	return append([]Line{head}, Indent(body, 2)...)
+}
+
+func (d Detail) syscall(call *inspect.Syscall) []Line {
+	if call == nil {
+		return nil
+	}
+	line := Prose(Plain.Of("blocked in "), Accent.Of(call.Name))
+	switch {
+	case call.Forever:
+		line.Spans = append(line.Spans, Warn.Of(" with no timeout"))
+	case call.Timeout != nil:
+		line.Spans = append(line.Spans, Plain.Ofs(" with a timeout of %v", *call.Timeout))
+	}
+	if lock := call.Lock; lock != nil && lock.Kind == inspect.Join {
+		line.Spans = append(line.Spans, Warn.Ofs(", to join thread %d", lock.Owner))
+	} else if lock != nil {
+		line.Spans = append(line.Spans, Warn.Ofs(", for the %s at %#x that thread %d holds", lock.Kind, lock.Address, lock.Owner))
+	}
+	return append([]Line{line}, Indent(List(call.Descriptors, d.Rows, func(fd inspect.Descriptor) Line {
+		return Row(Faint.Ofs("fd %d  ", fd.FD), Plain.Of(fd.Target))
+	}), 2)...)
+}
+
+func (d Detail) progress() []Line {
+	trend := d.Rank.Trend
+	lines := Note("Rates need a second sample.")
+	switch {
+	case d.Rank.MPI == nil && d.Brief:
+		lines = nil
+	case trend.Progressed:
+		lines = []Line{Prose(Good.Of("It completed communication since the last sample."))}
+	case trend.Known && d.Rank.MPI == nil:
+		lines = Note("Completed communication is not counted on this rank.")
+	case trend.Known:
+		lines = []Line{Prose(Warn.Ofs("No communication completed in the %s that it was watched.", Age(trend.Quiet)))}
+	}
+	if mpi := d.Rank.MPI; mpi != nil {
+		lines = append(lines, Prose(Plain.Ofs("%s returned%s; %s completed.", Plural(mpi.Calls, "MPI call"),
+			when(trend.Known, " ("+Rate(trend.CallRate)+")"), Plural(mpi.Completed, "operation"))))
+	}
+	for i := range d.Rank.Threads {
+		if t := &d.Rank.Threads[i]; t.Engine != nil || t.Polls > 0 || i == 0 && !d.Brief {
+			lines = Join(lines, d.engine(t))
+		}
+	}
+	return lines
+}
+
+func (d Detail) engine(t *inspect.Thread) []Line {
+	head := Prose(Strong.Ofs("Thread %d", t.TID), Plain.Of(" has turned no progress engine that was observed"))
+	head.Object = uint64(t.TID)
+	known := d.Rank.Trend.Known
+	var body []Line
+	if e := t.Engine; e != nil {
+		head.Spans = []Span{head.Spans[0], Plain.Of(" in "), Accent.Of(e.Name), Plain.Of(": "), d.engineState(t)}
+		body = []Line{Prose(Plain.Ofs("%s%s, of which %s achieved something%s",
+			Plural(e.Turns, "turn"), when(known, " ("+Rate(t.Trend.TurnRate)+")"), Count(e.Useful), when(known, " ("+Rate(t.Trend.UsefulRate)+")")))}
+	}
+	if t.Polls > 0 {
+		body = append(body, Prose(Plain.Ofs("%s found nothing%s", Plural(t.Polls, "Test or Iprobe call"), when(known, " ("+Rate(t.Trend.PollRate)+")"))))
+	}
+	if !d.Brief {
+		body = append(body, d.syscall(t.Syscall)...)
+	}
+	return append([]Line{head}, Indent(body, 2)...)
+}
+
+func (d Detail) engineState(t *inspect.Thread) Span {
+	since := Age(d.Rank.Age(t.Engine.Began))
+	switch {
+	case t.Trend.Engine == inspect.EngineSpinning:
+		return Plain.Of("spinning")
+	case t.Trend.Engine == inspect.EngineInOneTurn:
+		return Bad.Of("inside one turn for " + since)
+	case t.Trend.Engine == inspect.EngineNotCalled:
+		return Warn.Of("not being called; its last turn began " + since + " ago")
+	case t.Engine.Inside:
+		return Plain.Of("in a turn")
+	}
+	return Plain.Of("between turns")
+}

@@ -1,0 +1,88 @@
+package page
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"mpistuck/internal/deadline"
+)
+
+const (
+	largestSource  = 4 << 20
+	widestSource   = 200
+	sourcePatience = time.Second
+)
+
+// Source is a source file, or why it could not be read.
+type Source struct {
+	lines []string
+	Err   error
+}
+
+// ReadSource reads a file that a job's debug information names. That may be a pipe, a device or a
+// file on the very mount that hung the job.
+func ReadSource(path string) Source {
+	ctx, cancel := context.WithTimeout(context.Background(), sourcePatience)
+	defer cancel()
+	text, err := deadline.Run(ctx, func() ([]byte, error) { return readRegular(path) })
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("its file system did not answer")
+	}
+	if named, is := errors.AsType[*fs.PathError](err); is {
+		err = named.Err
+	}
+	if err != nil {
+		return Source{Err: err}
+	}
+	return Source{lines: strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")}
+}
+
+func readRegular(path string) ([]byte, error) {
+	if !filepath.IsAbs(path) {
+		return nil, errors.New("the debug information does not give its folder")
+	}
+	// Merely opening a device can act on it, so look first.
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular() || info.Size() == 0:
+		return nil, errors.New("it is empty, or no regular file")
+	case info.Size() > largestSource:
+		return nil, errors.New("it is larger than " + Bytes(largestSource))
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, info.Size()))
+}
+
+// Around returns the lines within reach of one, which is marked. Each line's Object is its number.
+// It returns none if the file has no such line.
+func (s Source) Around(line, reach int) []Line {
+	if line < 1 || line > len(s.lines) {
+		return nil
+	}
+	var lines []Line
+	last := min(len(s.lines), line+reach)
+	digits := len(Count(last))
+	for n := max(1, line-reach); n <= last; n++ {
+		text := strings.ReplaceAll(strings.TrimRight(s.lines[n-1], "\r"), "\t", "    ")
+		row := Row(Faint.Ofs("  %*d | ", digits, n), Plain.Of(text).Cut(widestSource))
+		if n == line {
+			row = Row(Bad.Ofs("> %*d | ", digits, n), Strong.Of(text).Cut(widestSource))
+		}
+		row.Object = uint64(n)
+		lines = append(lines, row)
+	}
+	return lines
+}

@@ -1,0 +1,161 @@
+package page
+
+import (
+	"hash/fnv"
+	"path"
+	"slices"
+	"strings"
+
+	"mpistuck/inspect"
+)
+
+// frameLine shows a function with its line, or else with its library.
+func frameLine(f inspect.Frame) Line {
+	name, where := Faint.Of(f.Name()), Faint.Of(when(f.Library != "" && f.Function != "", path.Base(f.Library)))
+	if f.Line > 0 {
+		where = Faint.Of(f.Place())
+	}
+	if f.Origin() == inspect.ProgramCode {
+		name.Tone, where.Tone = Strong, Plain
+	}
+	line := Row(name.Cut(2*widestCell), Gap(2), where, Faint.Of(when(f.Inlined, " (inlined)")))
+	line.Site = f
+	return line
+}
+
+// foldedLine stands for a run of library frames.
+func foldedLine(frames []inspect.Frame) Line {
+	if len(frames) == 1 {
+		return frameLine(frames[0])
+	}
+	var libraries []string
+	for _, f := range frames {
+		if name, _, _ := strings.Cut(path.Base(f.Library), "."); !slices.Contains(libraries, name) {
+			libraries = append(libraries, name)
+		}
+	}
+	return Row(Faint.Ofs("... %d frames in %s", len(frames), commas(libraries...)).Cut(2 * widestCell))
+}
+
+// Frames lists a stack, innermost first. Unless libraries is set, library frames are folded, but
+// for the innermost and those that the program called.
+func Frames(stack inspect.Stack, libraries bool) []Line {
+	var lines []Line
+	var run []inspect.Frame
+	for i, f := range stack.Frames {
+		called := i+1 < len(stack.Frames) && isProgram(stack.Frames[i+1])
+		if !libraries && i > 0 && !called && !isProgram(f) {
+			run = append(run, f)
+			continue
+		}
+		if len(run) > 0 {
+			lines, run = append(lines, foldedLine(run)), nil
+		}
+		line := frameLine(f)
+		if called && !isProgram(f) {
+			line.Spans[0].Tone = Accent
+		}
+		lines = append(lines, line)
+	}
+	if len(run) > 0 {
+		lines = append(lines, foldedLine(run))
+	}
+	if stack.Truncated != "" {
+		lines = append(lines, Prose(Warn.Ofs("The outer frames are missing: %s", stack.Truncated)))
+	}
+	return lines
+}
+
+func isProgram(f inspect.Frame) bool {
+	return f.Origin() == inspect.ProgramCode && f.Function != "_start"
+}
+
+// Tree draws merged stacks. Each line's Object is the same for the same path in every Snapshot.
+type Tree struct {
+	Libraries bool            // show every library frame
+	Closed    map[uint64]bool // the lines whose callees are hidden
+	Rows      int
+	Pretty    bool // draw the branches with box characters
+
+	lines []Line
+	left  int
+}
+
+// Lines draws the trees under the roots.
+func (t Tree) Lines(roots []*inspect.StackNode) []Line {
+	t.branches(roots, "", 0, true)
+	if t.left > 0 {
+		return append(t.lines, Note("... and %s more branches", Count(t.left))...)
+	}
+	return t.lines
+}
+
+func (t *Tree) branches(nodes []*inspect.StackNode, indent string, parent uint64, top bool) {
+	fork, end, rail := "+- ", "`- ", "|  "
+	if t.Pretty {
+		fork, end, rail = "├─ ", "└─ ", "│  "
+	}
+	for i, node := range nodes {
+		// The last branch has the most ranks, so it is drawn even where others are left out.
+		last := i == len(nodes)-1
+		switch {
+		case len(t.lines) >= 2*t.Rows || len(t.lines) >= t.Rows && !last:
+			t.left++
+		case top:
+			t.chain(node, "", "  ", parent)
+		case last:
+			t.chain(node, indent+end, indent+"   ", parent)
+		default:
+			t.chain(node, indent+fork, indent+rail, parent)
+		}
+	}
+}
+
+// chain draws frames beneath one another for as long as the ranks stay together.
+func (t *Tree) chain(node *inspect.StackNode, first, indent string, key uint64) {
+	for head := true; ; head = false {
+		var line Line
+		line, node = t.step(node)
+		hash := fnv.New64a()
+		_, _ = hash.Write([]byte(line.String()))
+		key = key*31 + hash.Sum64()
+		line.Object, line.Link = key, Link{Rank: node.Ranks[0].First, Layer: inspect.StackLayer}
+		if head {
+			line.Spans = append(line.Spans, Gap(2), Good.Ofs("[%s]", Ranks(node.Ranks)))
+			line = line.After(Faint.Of(first))
+		} else {
+			line = line.After(Faint.Of(indent))
+		}
+		closed := t.Closed[key] && len(node.Children) > 0
+		line.Spans = append(line.Spans, Warn.Of(when(closed, "  (folded)")))
+		t.lines = append(t.lines, line)
+		if closed {
+			return
+		}
+		if !together(node) || len(t.lines) >= 2*t.Rows {
+			t.branches(node.Children, indent, key, false)
+			return
+		}
+		node = node.Children[0]
+	}
+}
+
+// step draws one node, or a run of library frames, and returns the last node that it covers.
+func (t *Tree) step(node *inspect.StackNode) (Line, *inspect.StackNode) {
+	if node.Call {
+		return Row(Accent.Of(node.Frame.Function)), node
+	}
+	foldable := func(n *inspect.StackNode) bool {
+		return !t.Libraries && !n.Call && len(n.Children) > 0 && !isProgram(n.Frame)
+	}
+	run := []inspect.Frame{node.Frame}
+	for foldable(node) && together(node) && foldable(node.Children[0]) {
+		node = node.Children[0]
+		run = append(run, node.Frame)
+	}
+	return foldedLine(run), node
+}
+
+func together(node *inspect.StackNode) bool {
+	return len(node.Children) == 1 && slices.Equal(node.Children[0].Ranks, node.Ranks)
+}
