@@ -1,6 +1,9 @@
 package inspect
 
-import "strconv"
+import (
+	"cmp"
+	"strconv"
+)
 
 // MPI is what the probe knows of a rank's use of MPI. All ranks in it are world ranks.
 type MPI struct {
@@ -22,6 +25,7 @@ type Phase string
 
 // The phases. From Finalizing on, a rank can start no more communication.
 const (
+	NotStarted   Phase = "not-started"
 	Initializing Phase = "initializing"
 	Initialized  Phase = "initialized"
 	Finalizing   Phase = "finalizing"
@@ -172,6 +176,11 @@ type Channel struct {
 	Peer     int
 	Sent     []Tally
 	Received []Tally
+}
+
+// Compare gives the order of a ledger: by communicator, then by peer.
+func (c Channel) Compare(other Channel) int {
+	return cmp.Or(cmp.Compare(c.Comm, other.Comm), c.Peer-other.Peer)
 }
 
 // Tally sums the messages whose tags fall in one bucket. Its size stays the same however many tags a

@@ -44,7 +44,7 @@ type Library struct {
 
 var flags = []string{
 	"-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-shared", "-pthread", "-fvisibility=hidden",
-	"-ftls-model=initial-exec", "-fno-plt", "-fexceptions", "-Wall", "-Wextra",
+	"-ftls-model=initial-exec", "-fno-plt", "-Wall", "-Wextra",
 }
 
 // Build returns the probe from the user's cache, and compiles it first if it is not there.

@@ -1,0 +1,61 @@
+// The probe is built without mpi.h, so that one library serves every MPI of the Open MPI and MPICH
+// families. This is what differs between the two, and the few MPI calls that the probe makes
+// itself.
+#pragma once
+#include "probe.h"
+
+#pragma GCC visibility push(hidden)
+
+// Every argument of a wrapped call is an integer, a pointer or a handle, and travels as a word.
+typedef uintptr_t word;
+
+enum { UNDEFINED_RANK = -32766, THREAD_MULTIPLE = 3 };
+
+// Room for an MPI_Status of either family.
+struct status {
+    int fields[8];
+} __attribute__((aligned(8)));
+
+struct abi {
+    word handle_mask; // MPICH's handles are ints, and the rest of their register is garbage
+    word world, self, comm_null, type_null, request_null, status_ignore;
+    // An operation that was over at once gets a handle that is shared with all others like it.
+    word finished_mask, finished;
+    int any_source, proc_null, lock_exclusive;
+    int status_size, status_source, status_tag; // the last two index `fields`
+
+    int (*Comm_rank)(word comm, int *rank);
+    int (*Comm_size)(word comm, int *size);
+    int (*Comm_test_inter)(word comm, int *flag);
+    int (*Comm_group)(word comm, word *group);
+    int (*Comm_remote_group)(word comm, word *group);
+    int (*Win_get_group)(word window, word *group);
+    int (*Group_size)(word group, int *size);
+    int (*Group_translate_ranks)(word from, int count, const int *ranks, word to, int *result);
+    int (*Group_free)(word *group);
+    int (*Type_size_x)(word type, int64_t *size);
+    int (*Test_cancelled)(const void *status, int *flag);
+    int (*Query_thread)(int *level);
+    int (*Get_library_version)(char *text, int *length);
+    int (*Comm_create_keyval)(void *copy, void *delete, int *key, void *state);
+    int (*Comm_set_attr)(word comm, int key, void *value);
+    int (*Comm_free_keyval)(int *key);
+};
+
+extern struct abi abi;
+
+// Fills in `abi`, or returns false for an MPI of neither family.
+bool abi_detect(void);
+
+// The ranks in group `to` of the members of `from`, to be freed; NULL on failure.
+int *abi_translate(word from, word to, int *size);
+
+HOT word handle_of(word argument) {
+    return argument & abi.handle_mask;
+}
+
+HOT word handle_at(word array, int index) {
+    return abi.handle_mask == UINT32_MAX ? ((uint32_t *)array)[index] : ((word *)array)[index];
+}
+
+#pragma GCC visibility pop

@@ -1,0 +1,93 @@
+// The slow paths of a wrapper: its first call, a thread's first call, and a new datatype.
+#include "mpi_call.h"
+#include <pthread.h>
+#include <string.h>
+
+mpi_section mpi_shared;
+bool mpi_attached, mpi_concurrent = true, mpi_under_python;
+uint32_t mpi_type_generation = 1;
+__thread struct local self;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static uint16_t intern(const char *name) {
+    pthread_mutex_lock(&lock);
+    uint32_t i = 0;
+    while (i < SUMMARY.names && strcmp(TABLES.names[i].text, name) != 0)
+        i++;
+    if (i == SUMMARY.names && i < MAX_NAMES) {
+        probe_copy(TABLES.names[i].text, sizeof TABLES.names[i].text, name);
+        RELEASE(SUMMARY.names, i + 1);
+    }
+    pthread_mutex_unlock(&lock);
+    return (uint16_t)(i + 1);
+}
+
+bool mpi_resolve(struct entry *entry) {
+    void *next = probe_next(entry->symbol, NULL);
+    if (!next)
+        return false;
+    if (LOAD(mpi_attached))
+        STORE(entry->name, intern(entry->symbol + (entry->symbol[0] == 'P')));
+    RELEASE(entry->next, next);
+    return true;
+}
+
+int mpi_dispatch(struct entry *entry, const struct shape *shape, word site, word *a,
+                 int (*handler)(struct call *)) {
+    // A call that came before MPI_Init found no table to put its name in.
+    if (unlikely(!LOAD(entry->name) && LOAD(mpi_attached)))
+        mpi_resolve(entry);
+    return dispatch(entry, shape, site, a, handler);
+}
+
+static void release_thread(void *slot) {
+    struct thread *t = slot;
+    self.thread = NULL;
+    t->mode = WAIT_OUTSIDE;
+    memset(t->engines, 0, sizeof t->engines);
+    RELEASE(t->tid, 0);
+}
+
+static pthread_key_t exit_key;
+
+static void create_exit_key(void) {
+    pthread_key_create(&exit_key, release_thread);
+}
+
+void mpi_claim_thread(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static __thread struct thread unseen;
+    pthread_once(&once, create_exit_key);
+    pthread_mutex_lock(&lock);
+    uint32_t i = 0;
+    while (i < SUMMARY.threads && ACQUIRE(TABLES.threads[i].tid) != 0)
+        i++;
+    if (i < MAX_THREADS) {
+        self.thread = &TABLES.threads[i];
+        STORE(self.thread->tid, probe_tid());
+        pthread_setspecific(exit_key, self.thread);
+        if (i == SUMMARY.threads)
+            RELEASE(SUMMARY.threads, i + 1);
+    } else {
+        self.thread = &unseen;
+        SUMMARY.lost.threads++;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void mpi_measure_type(word type) {
+    self.type = type;
+    self.type_generation = LOAD(mpi_type_generation);
+    // The error for a null datatype must come from the program's own call.
+    if (!type || type == abi.type_null || abi.Type_size_x(type, &self.type_size) != 0)
+        self.type_size = 0;
+}
+
+// The handle of a freed datatype is soon used for another.
+static int free_type(struct call *c) {
+    ATOMIC_ADD(mpi_type_generation, 1);
+    return forward(c);
+}
+
+WRAP(Type_free, 1, free_type)

@@ -1,0 +1,90 @@
+// The tables of communicators, windows and files, and the ledger of messages on them.
+#pragma once
+#include "mpi_call.h"
+
+#pragma GCC visibility push(hidden)
+
+// What the reader need not see of a communicator.
+struct comm_private {
+    word handle;
+    uint16_t *channels; // by peer and direction
+    int peers;
+    uint16_t next; // in its hash chain
+};
+
+extern struct comm_private comm_privates[MAX_COMMS];
+
+enum { WORLD = 1 };
+
+uint16_t comm_search(word handle);
+
+HOT uint16_t comm_find(word handle) {
+    return likely(handle == abi.world) ? WORLD : comm_search(handle);
+}
+
+HOT struct comm *comm_at(uint16_t comm) {
+    return &TABLES.comms[comm - 1];
+}
+
+uint64_t mix(uint64_t a, uint64_t b);
+uint16_t group_of_ranks(const int *world_ranks, int size);
+uint16_t group_of(word group);
+
+// Enters a communicator whose id, kind and groups are filled in. It returns 0 if there is no room.
+uint16_t comm_add(const struct call *c, word handle, struct comm comm);
+void comm_retire(uint16_t comm);
+void comms_start(const struct call *c);
+void comms_stop(void);
+
+// Counts a collective on a communicator, and describes it.
+struct envelope collective_begin(const struct call *c, uint16_t comm, int root, int64_t bytes);
+
+uint16_t channel_open(uint16_t comm, int peer, enum direction direction);
+
+// Adds a message to the ledger, or takes one back, and returns its number in its tally.
+HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction direction, int sign,
+                        word site) {
+    if (unlikely(!comm))
+        return 0;
+    const struct comm_private *private = &comm_privates[comm - 1];
+    if (unlikely((unsigned)peer >= (unsigned)private->peers))
+        return 0;
+    uint16_t channel = ACQUIRE(private->channels[2 * peer + direction]);
+    if (unlikely(!channel) && !(channel = channel_open(comm, peer, direction)))
+        return 0;
+    struct tally *tally = &TABLES.channels[channel - 1].tallies[(uint32_t)tag * 0x9E3779B1u >> 28];
+    uint64_t one = (uint64_t)sign, value = (uint64_t)tag;
+    if (direction == DIRECTION_SENT)
+        STORE(tally->site, site);
+    if (unlikely(mpi_concurrent)) {
+        ATOMIC_ADD(tally->sum, one * value);
+        ATOMIC_ADD(tally->squares, one * value * value);
+        return ATOMIC_ADD(tally->count, one);
+    }
+    tally->sum += one * value;
+    tally->squares += one * value * value;
+    return tally->count += one;
+}
+
+HOT int peer_of(word argument) {
+    int rank = (int)argument;
+    if (likely(rank >= 0))
+        return rank;
+    return rank == abi.any_source ? PEER_ANY : PEER_NONE;
+}
+
+HOT bool is_wildcard(const struct envelope *e) {
+    return e->peer == PEER_ANY || e->tag == TAG_ANY;
+}
+
+// Counts a receive. Only a wildcard needs the status.
+HOT void ledger_receive(const struct envelope *e, word status) {
+    int peer = e->peer, tag = e->tag;
+    if (is_wildcard(e) && peer != PEER_NONE) {
+        peer = ((const int *)status)[abi.status_source];
+        tag = ((const int *)status)[abi.status_tag];
+    }
+    ledger_add(e->comm, peer, tag, DIRECTION_RECEIVED, 1, 0);
+}
+
+#pragma GCC visibility pop

@@ -1,0 +1,96 @@
+// The progress engines of Open MPI and UCX.
+#include "mpi_call.h"
+#include <pthread.h>
+
+static void *resolve(void **next, const char *name) {
+    void *found = LOAD(*next);
+    if (unlikely(!found))
+        STORE(*next, found = probe_next(name, NULL));
+    return found;
+}
+
+HOT struct engine *begin_turn(enum engine_id id) {
+    struct engine *engine = &own_thread()->engines[id];
+    engine->since = probe_tick();
+    engine->begun++;
+    return engine;
+}
+
+static __thread bool turn_achieved;
+
+// Open MPI 4 returns nothing and 5 a count. Passing on the register serves both.
+EXPORT int opal_progress(void) {
+    static void *next;
+    int (*turn)(void) = resolve(&next, "opal_progress");
+    if (unlikely(!LOAD(mpi_attached)))
+        return turn ? turn() : 0;
+    probe_gate(GATE_PROGRESS, "opal_progress");
+    struct engine *engine = begin_turn(ENGINE_OPAL);
+    int result = turn();
+    if (turn_achieved) {
+        turn_achieved = false;
+        engine->useful++;
+    }
+    engine->ended++;
+    return result;
+}
+
+EXPORT unsigned ucp_worker_progress(void *worker) {
+    static void *next;
+    unsigned (*turn)(void *) = resolve(&next, "ucp_worker_progress");
+    if (unlikely(!LOAD(mpi_attached)))
+        return turn ? turn(worker) : 0;
+    const struct engine *outer = &own_thread()->engines[ENGINE_OPAL];
+    if (outer->begun == outer->ended)
+        probe_gate(GATE_PROGRESS, "ucp_worker_progress");
+    struct engine *engine = begin_turn(ENGINE_UCP);
+    unsigned events = turn(worker);
+    engine->useful += events != 0;
+    engine->ended++;
+    return events;
+}
+
+// Whether a turn of Open MPI's achieved something is known only to its callbacks. They take no
+// argument, so each gets a relay of its own.
+typedef int (*callback)(void);
+static callback callbacks[16];
+
+HOT int relay(int n) {
+    int events = LOAD(callbacks[n])();
+    if (events > 0)
+        turn_achieved = true;
+    return events;
+}
+
+// clang-format off
+#define EACH_RELAY(x) \
+    x(0) x(1) x(2) x(3) x(4) x(5) x(6) x(7) x(8) x(9) x(10) x(11) x(12) x(13) x(14) x(15)
+#define DEFINE_RELAY(n) static int relay_##n(void) { return relay(n); }
+#define NAME_RELAY(n) relay_##n,
+EACH_RELAY(DEFINE_RELAY)
+static const callback relays[] = {EACH_RELAY(NAME_RELAY)};
+// clang-format on
+
+static int pass_relay(void **next, const char *name, callback original, bool assign) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    size_t n = 0;
+    pthread_mutex_lock(&lock);
+    while (n < COUNT_OF(callbacks) && callbacks[n] && callbacks[n] != original)
+        n++;
+    if (n < COUNT_OF(callbacks) && assign && LOAD(mpi_attached))
+        STORE(callbacks[n], original);
+    callback passed = n < COUNT_OF(callbacks) && callbacks[n] ? relays[n] : original;
+    pthread_mutex_unlock(&lock);
+    int (*real)(callback) = resolve(next, name);
+    return real ? real(passed) : -1;
+}
+
+#define WRAP_REGISTRY(name, assign)                                                                \
+    EXPORT int name(callback original) {                                                           \
+        static void *next;                                                                         \
+        return pass_relay(&next, #name, original, assign);                                         \
+    }
+
+WRAP_REGISTRY(opal_progress_register, true)
+WRAP_REGISTRY(opal_progress_register_lp, true)
+WRAP_REGISTRY(opal_progress_unregister, false)

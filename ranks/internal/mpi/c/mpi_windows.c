@@ -1,0 +1,141 @@
+// One-sided synchronisation. To the ledger, a post is a message to each origin, and a complete is
+// a message to each target. Each epoch and lock is a pending operation on its window.
+#include "mpi_ops.h"
+#include <stdlib.h>
+
+static uint16_t window_of(const struct call *c) {
+    return comm_find(handle_of(c->a[c->shape->comm]));
+}
+
+// The operation after `op` that is of that kind on that window, and for that peer unless PEER_ANY.
+static uint16_t next_op(uint16_t op, uint16_t window, enum op_kind kind, int peer) {
+    while (window && op < LOAD(SUMMARY.ops)) {
+        const struct envelope *e = &op_at(++op)->envelope;
+        if (LOAD(e->kind) == kind && LOAD(e->comm) == window &&
+            (peer == PEER_ANY || e->peer == PEER_ANY || e->peer == peer))
+            return op;
+    }
+    return 0;
+}
+
+#define FOR_OPS(op, window, kind, peer)                                                            \
+    for (uint16_t op = 0; (op = next_op(op, window, kind, peer));)
+
+static int wait_for(struct call *c, enum op_kind kind, int peer) {
+    uint16_t window = window_of(c);
+    FOR_OPS(op, window, kind, peer) {
+        op_await(op, self.thread->sequence + 1);
+    }
+    return perform(c, window ? WAIT_ALL : WAIT_UNMODELLED, 0, 1);
+}
+
+static void open_epoch(const struct call *c, enum op_kind kind) {
+    uint16_t window = window_of(c);
+    word members = 0;
+    if (!window || abi.Win_get_group(handle_of(c->a[c->shape->comm]), &members) != 0)
+        return;
+    int size = 0, *peers = abi_translate(handle_of(c->a[1]), members, &size);
+    abi.Group_free(&members);
+    for (int i = 0; peers && i < size; i++) {
+        int tag = kind == OP_WINDOW_WAIT ? TAG_COMPLETE : TAG_POST;
+        op_add(c, (struct envelope){.kind = kind, .comm = window, .peer = peers[i], .tag = tag});
+        if (kind == OP_WINDOW_WAIT)
+            ledger_add(window, peers[i], TAG_POST, DIRECTION_SENT, 1, c->site);
+    }
+    free(peers);
+}
+
+static void close_epoch(const struct call *c, enum op_kind kind) {
+    uint16_t window = window_of(c);
+    FOR_OPS(op, window, kind, PEER_ANY) {
+        ledger_receive(&op_at(op)->envelope, 0);
+        op_remove(op);
+    }
+}
+
+static int post(struct call *c) {
+    open_epoch(c, OP_WINDOW_WAIT);
+    return perform(c, WAIT_UNMODELLED, 0, 0);
+}
+
+static int start(struct call *c) {
+    open_epoch(c, OP_WINDOW_START);
+    return wait_for(c, OP_WINDOW_START, PEER_ANY);
+}
+
+static int complete(struct call *c) {
+    uint16_t window = window_of(c);
+    FOR_OPS(op, window, OP_WINDOW_START, PEER_ANY) {
+        ledger_add(window, op_at(op)->envelope.peer, TAG_COMPLETE, DIRECTION_SENT, 1, c->site);
+    }
+    int result = wait_for(c, OP_WINDOW_START, PEER_ANY);
+    close_epoch(c, OP_WINDOW_START);
+    return result;
+}
+
+static int wait_exposure(struct call *c) {
+    int result = wait_for(c, OP_WINDOW_WAIT, PEER_ANY);
+    close_epoch(c, OP_WINDOW_WAIT);
+    return result;
+}
+
+static int test_exposure(struct call *c) {
+    uint16_t window = window_of(c);
+    enter_poll(c);
+    FOR_OPS(op, window, OP_WINDOW_WAIT, PEER_ANY) {
+        op_await(op, self.thread->sequence);
+    }
+    int result = forward(c);
+    bool over = result == 0 && *(int *)c->a[2];
+    leave_poll(result, over, 1);
+    if (over)
+        close_epoch(c, OP_WINDOW_WAIT);
+    return result;
+}
+
+// `root` is where the call names its target; the calls without one mean every member.
+static int target_of(const struct call *c) {
+    return c->shape->root ? peer_of(c->a[c->shape->root]) : PEER_ANY;
+}
+
+static int lock(struct call *c) {
+    struct envelope e = {.kind = OP_WINDOW_LOCK, .comm = window_of(c), .peer = target_of(c)};
+    if (c->shape->root && (int)c->a[1] == abi.lock_exclusive)
+        e.flags = OP_EXCLUSIVE;
+    uint16_t op = e.comm ? op_add(c, e) : 0;
+    op_await(op, self.thread->sequence + 1);
+    int result = perform(c, op ? WAIT_ALL : WAIT_UNMODELLED, 0, 1);
+    if (op && result == 0)
+        op_at(op)->envelope.flags |= OP_GRANTED;
+    else if (op)
+        op_remove(op);
+    return result;
+}
+
+// MPI may put off taking a lock until the data must move.
+static int flush(struct call *c) {
+    return wait_for(c, OP_WINDOW_LOCK, target_of(c));
+}
+
+static int unlock(struct call *c) {
+    uint16_t window = window_of(c);
+    int result = flush(c);
+    FOR_OPS(op, window, OP_WINDOW_LOCK, target_of(c)) {
+        op_remove(op);
+    }
+    return result;
+}
+
+WRAP(Win_post, 3, post, .comm = 3)
+WRAP(Win_start, 3, start, .comm = 3)
+WRAP(Win_complete, 1, complete, .comm = 1)
+WRAP(Win_wait, 1, wait_exposure, .comm = 1)
+WRAP(Win_test, 2, test_exposure, .comm = 1)
+WRAP(Win_lock, 4, lock, .root = 2, .comm = 4)
+WRAP(Win_lock_all, 2, lock, .comm = 2)
+WRAP(Win_unlock, 2, unlock, .root = 1, .comm = 2)
+WRAP(Win_unlock_all, 1, unlock, .comm = 1)
+WRAP(Win_flush, 2, flush, .root = 1, .comm = 2)
+WRAP(Win_flush_local, 2, flush, .root = 1, .comm = 2)
+WRAP(Win_flush_all, 1, flush, .comm = 1)
+WRAP(Win_flush_local_all, 1, flush, .comm = 1)
