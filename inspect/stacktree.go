@@ -60,6 +60,12 @@ func (s *Snapshot) StackTree() StackTree {
 	return StackTree{program.settle(), helpers.settle()}
 }
 
+// Path returns a thread's frames as the StackTree has them.
+func (s *Snapshot) Path(t *Thread) []Frame {
+	frames, _ := shapeOf(t, true).path(s.Stacks[t.Stack])
+	return frames
+}
+
 func shapeOf(t *Thread, main bool) stackShape {
 	shape := stackShape{stack: t.Stack, lead: main || t.Call != nil}
 	shape.spinning = t.State == Running || t.State == Sleeping && t.Trend.Ran

@@ -24,6 +24,7 @@ const (
 	Good
 	Warn
 	Bad
+	Chosen // under the cursor
 )
 
 // Span is clean text in one tone.

@@ -10,7 +10,7 @@ func (d Detail) mpi() []Line {
 	mpi := d.Rank.MPI
 	if mpi == nil {
 		if at := d.Snapshot.Position(d.Rank); at.Call != "" && !d.Brief {
-			return []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(when(at.Site.Place() != "", " at "+at.Site.Place())))}
+			return []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(At(at.Site)))}
 		}
 		return nil
 	}
@@ -45,7 +45,7 @@ func (d Detail) calls() []Line {
 		}
 		notes := commas(waitWords[t.Call.Waits], when(t.Call.Unknown > 0, Plural(t.Call.Unknown, "awaited request")+" not seen to start"))
 		line := Prose(Plain.Ofs("Thread %d %s ", t.TID, verb), Accent.Of(t.Call.Name),
-			Plain.Ofs("%s for %s", when(t.Call.Site.Place() != "", " at "+t.Call.Site.Place()), Age(d.Rank.Age(t.Call.Since))), Faint.Of(when(notes != "", " ("+notes+")")))
+			Plain.Ofs("%s for %s", At(t.Call.Site), Age(d.Rank.Age(t.Call.Since))), Faint.Of(when(notes != "", " ("+notes+")")))
 		line.Object, line.Site = uint64(t.TID), t.Call.Site
 		lines = append(lines, line)
 	}
@@ -64,7 +64,7 @@ func (d Detail) shortComm(id inspect.CommID) string {
 	case comm.Name != "":
 		return comm.Name
 	}
-	return comm.Origin + when(comm.Site.Place() != "", " at "+comm.Site.Place())
+	return comm.Origin + At(comm.Site)
 }
 
 // HasTag reports whether a request is one that is matched by tag.
@@ -99,7 +99,7 @@ func (d Detail) comm(c inspect.CommState) Line {
 		last = c.Recent[len(c.Recent)-1]
 	}
 	line := Row(Plain.Of(d.shortComm(c.ID)+when(c.Freed, " (freed)")), Plain.Of(Ranks(d.Snapshot.Comms[c.ID].Members)),
-		Plain.Of(Count(c.Entered)), Plain.Of(last.Call+when(last.Site.Place() != "", " at "+last.Site.Place())))
+		Plain.Of(Count(c.Entered)), Plain.Of(last.Call+At(last.Site)))
 	line.Site = last.Site
 	return line
 }

@@ -91,10 +91,7 @@ func (t Tree) Lines(roots []*inspect.StackNode) []Line {
 }
 
 func (t *Tree) branches(nodes []*inspect.StackNode, indent string, parent uint64, top bool) {
-	fork, end, rail := "+- ", "`- ", "|  "
-	if t.Pretty {
-		fork, end, rail = "├─ ", "└─ ", "│  "
-	}
+	const fork, end, rail = "├─ ", "╰─ ", "│  "
 	for i, node := range nodes {
 		// The last branch has the most ranks, so it is drawn even where others are left out.
 		last := i == len(nodes)-1

@@ -128,3 +128,6 @@ func commas(parts ...string) string {
 	}
 	return strings.Join(kept, ", ")
 }
+
+// At is " at file:line", or nothing if the place is not known.
+func At(f inspect.Frame) string { return when(f.Place() != "", " at "+f.Place()) }

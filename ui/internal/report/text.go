@@ -37,7 +37,7 @@ func (r report) text() {
 		lines = page.Join(lines, []page.Line{page.Row(page.Plain.Of(page.ProbeHint))})
 	}
 	for _, line := range page.Wrap(lines, textWidth) {
-		r.printf("%s\n", line)
+		r.printf("%s\n", page.PlainDrawing(line.String()))
 	}
 }
 
