@@ -1,0 +1,209 @@
+package sampler
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/space"
+	"mpistuck/ranks/internal/syscalls"
+	"mpistuck/ranks/internal/task"
+	"mpistuck/ranks/internal/tracer"
+	"mpistuck/ranks/internal/unwind"
+)
+
+// lockPatience is how long the address space of a process with a thread in state D may take to answer.
+const lockPatience = 300 * time.Millisecond
+
+var errLocked = errors.New("the process's memory does not answer, as when a thread sleeps in the kernel with the address space locked")
+
+// layout is an address space, which is read again only when its mark has changed.
+type layout struct {
+	*space.Space
+	mark      layoutMark
+	libraries []string
+	located   sync.Map // address → []inspect.Frame
+}
+
+// layoutMark changes with every exec and dlopen: even a library that takes the place of another of
+// the same size causes page faults.
+type layoutMark struct{ size, stackStart, faults uint64 }
+
+// look is the part of one sample that reads the address space. It may outlive the sample, so it
+// publishes each thread's result as it comes.
+type look struct {
+	sampler   *Sampler
+	target    *target
+	survey    *survey
+	sightings []atomic.Pointer[sighting]
+}
+
+// sighting is where a thread was seen.
+type sighting struct {
+	thread  surveyed
+	stack   inspect.Stack
+	stackID inspect.StackID
+	syscall *inspect.Syscall
+	omitted int // descriptors
+	err     error
+}
+
+func (l *look) run(ctx context.Context) error {
+	// The first read is timed by itself, so that a frozen rank does not use up the whole deadline.
+	first := ctx
+	if l.survey.has(inspect.Uninterruptible) {
+		var cancel context.CancelFunc
+		first, cancel = context.WithTimeoutCause(ctx, lockPatience, errLocked)
+		defer cancel()
+	}
+	current, err := through(first, l.target.inspecting, l.readLayout)
+	if err != nil && first.Err() != nil {
+		return context.Cause(first)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = through(ctx, l.target.inspecting, func() (struct{}, error) {
+		l.sightAll(ctx, current)
+		return struct{}{}, nil
+	})
+	return err
+}
+
+func (l *look) readLayout() (*layout, error) {
+	thread := l.survey.living()
+	current := l.target.layout.Load()
+	if current == nil || current.mark != l.survey.mark {
+		fresh, err := space.Read(&l.sampler.files, thread)
+		if err != nil {
+			return nil, explain(thread, err)
+		}
+		current = &layout{Space: fresh, mark: l.survey.mark, libraries: fresh.Libraries()}
+		if len(current.libraries) == 0 {
+			return nil, ErrGone
+		}
+		l.target.layout.Store(current)
+	}
+	// If memory does not answer, we block here, and not while a thread is stopped.
+	_, _ = thread.ReadMemory(l.survey.mark.stackStart, make([]byte, 1))
+	return current, nil
+}
+
+func (l *look) sightAll(ctx context.Context, current *layout) {
+	const stopsAtOnce = 8
+	var runners sync.WaitGroup
+	turns := make(chan struct{}, stopsAtOnce)
+	peers := l.survey.ids()
+	for i, t := range l.survey.threads {
+		sight := func() { l.sightings[i].Store(l.sight(ctx, current, t, peers)) }
+		if !errors.Is(t.restErr, task.ErrRunning) {
+			sight()
+			continue
+		}
+		// A runner must get a CPU before it can stop, so the wait for it overlaps the other work.
+		runners.Go(func() {
+			turns <- struct{}{}
+			defer func() { <-turns }()
+			sight()
+		})
+	}
+	runners.Wait()
+	l.target.sleepers.Clear()
+	for i := range l.sightings {
+		if seen := l.sightings[i].Load(); seen.err == nil && seen.thread.restErr == nil {
+			l.target.sleepers.Store(seen.thread.TID, seen)
+		}
+	}
+}
+
+// remembered returns the last sighting of a thread that has not run since, or nil.
+func (t *target) remembered(now surveyed) *sighting {
+	value, ok := t.sleepers.Load(now.TID)
+	if !ok || now.restErr != nil {
+		return nil
+	}
+	last := value.(*sighting)
+	if last.thread.Switches != now.Switches || last.thread.CPU != now.CPU || last.thread.rest != now.rest {
+		return nil
+	}
+	return last
+}
+
+func (l *look) sight(ctx context.Context, current *layout, t surveyed, peers []task.ID) *sighting {
+	seen := &sighting{thread: t}
+	memory := space.NewMemory(t.id, 0, nil)
+	if last := l.target.remembered(t); last != nil {
+		seen.stack, seen.stackID = last.stack, last.stackID
+	} else {
+		capture, err := l.capture(ctx, &seen.thread)
+		if err != nil {
+			seen.err = err
+			return seen
+		}
+		var frames []unwind.Frame
+		frames, memory, err = current.walk(t.id, capture)
+		seen.stack = current.Stack(frames, err)
+		seen.stackID = seen.stack.ID()
+	}
+	// A lock's owner and an epoll set can change while the thread sleeps, so they are never remembered.
+	if t = seen.thread; t.restErr == nil && t.rest.InSyscall() {
+		seen.syscall, seen.omitted = syscalls.Identify(t.id, t.rest, memory, t.Wchan, seen.stack.Frames[0].Function).Describe(peers)
+	}
+	return seen
+}
+
+func (l *layout) walk(thread task.ID, capture tracer.Capture) ([]unwind.Frame, *space.Memory, error) {
+	arch := unwind.Native()
+	sp, _ := capture.Registers.Get(arch.SP)
+	memory := space.NewMemory(thread, sp, capture.Stack)
+	walker := unwind.Walker{Arch: arch, Code: l.Space, Memory: memory}
+	frames, err := walker.Walk(capture.Registers, capture.InSyscall)
+	return frames, memory, err
+}
+
+// capture gets a thread's registers and stack, and stops it only if it is running at that moment.
+// It brings t up to date if the thread has moved since the survey.
+func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error) {
+	if t.State == inspect.Traced && l.target.held.Load() {
+		if capture, err := l.sampler.tracer.Capture(ctx, t.id); err == nil {
+			return capture, nil
+		}
+	}
+	const attempts = 8
+	for attempt := 1; ctx.Err() == nil; attempt++ {
+		var capture tracer.Capture
+		if t.restErr == nil {
+			capture = copyResting(t.id, t.rest)
+		}
+		rest, err := t.id.Rest()
+		switch {
+		case err == nil && t.restErr == nil && (rest == t.rest || attempt > attempts):
+			return capture, nil
+		case errors.Is(err, task.ErrRunning) && (t.restErr != nil || attempt > attempts):
+			t.restErr = err
+			capture, err = l.sampler.tracer.Capture(ctx, t.id)
+			if !errors.Is(err, tracer.ErrSleeping) {
+				return capture, err
+			}
+		case err != nil && !errors.Is(err, task.ErrRunning):
+			return capture, explain(t.id, err)
+		default:
+			t.rest, t.restErr = rest, err
+		}
+	}
+	return tracer.Capture{}, ctx.Err()
+}
+
+func copyResting(thread task.ID, rest task.Rest) tracer.Capture {
+	var args []uint64
+	if rest.InSyscall() {
+		args = rest.Args[:]
+	}
+	// Half the usual copy will do, since the rest of a sleeper's stack keeps still.
+	stack := make([]byte, tracer.StackCopySize/2)
+	n, _ := thread.ReadMemory(rest.SP, stack)
+	return tracer.Capture{Registers: unwind.Native().Resting(rest.PC, rest.SP, args), InSyscall: rest.InSyscall(), Stack: stack[:n]}
+}

@@ -1,0 +1,158 @@
+package sampler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/syscalls"
+	"mpistuck/ranks/internal/task"
+)
+
+// Process is one sample. Its stacks and libraries are shared with other samples, and must not be changed.
+type Process struct {
+	State      inspect.State // the most telling of its threads' states
+	Started    uint64        // 0 if the process has never answered
+	Held       bool          // by this Sampler
+	Threads    []inspect.Thread
+	Stacks     map[inspect.StackID]inspect.Stack
+	Libraries  []string // the paths of the program and its shared objects
+	Unobserved []inspect.Unobserved
+
+	target *target
+	layout *layout
+}
+
+// locatePatience bounds the reading of a library that no stack has needed yet.
+const locatePatience = 2 * time.Second
+
+// Locate returns the frames of the call that returns to an address, the innermost inlined one first.
+// It returns nil for address 0, and at least one frame otherwise. They must not be changed.
+func (p *Process) Locate(returnAddress uint64) []inspect.Frame {
+	call := returnAddress - 1
+	switch {
+	case returnAddress == 0:
+		return nil
+	case p.layout == nil:
+		return []inspect.Frame{{Offset: call}}
+	}
+	if frames, ok := p.layout.located.Load(call); ok {
+		return frames.([]inspect.Frame)
+	}
+	if !p.target.locateStuck.Load() {
+		ctx, cancel := context.WithTimeout(context.Background(), locatePatience)
+		defer cancel()
+		frames, err := through(ctx, p.target.locating, func() ([]inspect.Frame, error) {
+			defer p.target.locateStuck.Store(false)
+			return p.layout.Frames(call), nil
+		})
+		if err == nil {
+			p.layout.located.Store(call, frames)
+			return frames
+		}
+		p.target.locateStuck.Store(len(p.target.locating) > 0)
+	}
+	return []inspect.Frame{p.layout.Unnamed(call)}
+}
+
+func (t *target) newProcess(found *survey) *Process {
+	p := &Process{Stacks: map[inspect.StackID]inspect.Stack{}, target: t, layout: t.layout.Load()}
+	if found != nil {
+		p.State, p.Started = found.state(), found.started
+		p.Held = t.held.Load() && !p.State.Dead()
+	}
+	if p.layout != nil {
+		p.Libraries = p.layout.libraries
+	}
+	return p
+}
+
+// unanswered is the sample of a process of which not even the state could be read.
+func (t *target) unanswered(err error) *Process {
+	p := t.newProcess(t.survey.Load())
+	p.note("threads", err)
+	return p
+}
+
+// process puts together what has been seen so far. failure is why the rest has not.
+func (l *look) process(failure error) *Process {
+	p := l.target.newProcess(l.survey)
+	for i, t := range l.survey.threads {
+		seen := l.sightings[i].Load()
+		if seen == nil {
+			seen = &sighting{thread: t, err: failure}
+		}
+		if seen.err != nil && !t.State.Dead() {
+			p.note("stacks", seen.err)
+			seen = l.fallback(p.layout, seen)
+		}
+		p.add(seen)
+	}
+	return p
+}
+
+// fallback says what can be said of a thread without reading its memory.
+func (l *look) fallback(cached *layout, failed *sighting) *sighting {
+	t := failed.thread
+	if last := l.target.remembered(t); last != nil {
+		return &sighting{thread: t, stack: last.stack, stackID: last.stackID, syscall: last.syscall, omitted: last.omitted}
+	}
+	seen := &sighting{thread: t}
+	if t.restErr != nil {
+		return seen
+	}
+	if t.rest.InSyscall() {
+		seen.syscall = syscalls.Identify(t.id, t.rest, nil, t.Wchan).Outline()
+	}
+	if cached != nil {
+		seen.stack = inspect.Stack{Frames: []inspect.Frame{cached.Unnamed(t.rest.PC)}, Truncated: "the stack could not be read"}
+		seen.stackID = seen.stack.ID()
+	}
+	return seen
+}
+
+func (p *Process) add(seen *sighting) {
+	thread := seen.thread.Thread
+	thread.Stack, thread.Syscall = seen.stackID, seen.syscall
+	// The thread may have woken or gone to sleep between the survey and the capture.
+	switch running := errors.Is(seen.thread.restErr, task.ErrRunning); {
+	case running:
+		thread.State, thread.Wchan = inspect.Running, ""
+	case seen.thread.restErr == nil && thread.State == inspect.Running:
+		thread.State = inspect.Sleeping
+	}
+	p.Threads = append(p.Threads, thread)
+	if seen.stackID != 0 {
+		p.Stacks[seen.stackID] = seen.stack
+	}
+	if seen.omitted > 0 {
+		p.Unobserved = append(p.Unobserved, inspect.Unobserved{
+			What: fmt.Sprintf("%d of the descriptors that thread %d waits on", seen.omitted, thread.TID),
+			Why:  fmt.Sprintf("only the first %d are listed", len(seen.syscall.Descriptors)),
+		})
+	}
+	if err := seen.thread.kernelErr; err != nil && !task.IsGone(err) {
+		missing := inspect.Unobserved{What: "kernel stack", Why: "only root may read it", Fix: "as root, run: cat " + seen.thread.id.Path("stack")}
+		p.Unobserved = append(p.Unobserved, missing)
+	}
+}
+
+// note records, once, why something was not seen. A thread that has ended leaves nothing to see.
+func (p *Process) note(what string, err error) {
+	missing := inspect.Unobserved{What: what, Why: err.Error()}
+	var denial *task.Denial
+	switch {
+	case errors.Is(err, ErrGone):
+		return
+	case errors.As(err, &denial):
+		missing.Why, missing.Fix = denial.Why, denial.Fix
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		missing.Why, missing.Fix = "the process, or a file that it maps, did not answer in time", "look again"
+	}
+	if !slices.Contains(p.Unobserved, missing) {
+		p.Unobserved = append(p.Unobserved, missing)
+	}
+}

@@ -1,0 +1,180 @@
+package sampler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/space"
+	"mpistuck/ranks/internal/task"
+	"mpistuck/ranks/internal/tracer"
+	"mpistuck/ranks/internal/unwind"
+)
+
+// ErrNoLines means that a thread has no frame of the program's own code with source lines.
+var ErrNoLines = errors.New("no frame of the program has source lines; build it with -g, or step by instruction")
+
+// reholdLimit bounds the stopping of all threads after a step, whose own context may have ended.
+const reholdLimit = 15 * time.Second
+
+// StepInstruction runs one instruction of a thread of a held process, and returns its new stack.
+//
+// The other threads run during any step. A step that cannot finish lasts until ctx ends, and then
+// fails with the context's error. Either way the process is held again afterwards.
+func (s *Sampler) StepInstruction(ctx context.Context, pid, tid int) (inspect.Stack, error) {
+	return s.step(ctx, task.ID{PID: pid, TID: tid}, func(st *stepper) error {
+		return st.arrive(s.tracer.Step(ctx, st.thread, tracer.Span{}))
+	})
+}
+
+// StepLine runs a thread of a held process to the next source line of the program, over calls. own
+// says which frames are the program's. From inside a library, it finishes the line that called it.
+func (s *Sampler) StepLine(ctx context.Context, pid, tid int, own func(inspect.Frame) bool) (inspect.Stack, error) {
+	return s.step(ctx, task.ID{PID: pid, TID: tid}, func(st *stepper) error { return st.line(own) })
+}
+
+func (s *Sampler) step(ctx context.Context, thread task.ID, move func(*stepper) error) (inspect.Stack, error) {
+	stack, err := s.loosened(ctx, thread, move)
+	if err != nil {
+		return stack, fmt.Errorf("stepping thread %d of pid %d: %w", thread.TID, thread.PID, err)
+	}
+	return stack, nil
+}
+
+func (s *Sampler) loosened(ctx context.Context, thread task.ID, move func(*stepper) error) (inspect.Stack, error) {
+	t := s.target(thread.PID)
+	if !t.stepping.TryLock() {
+		return inspect.Stack{}, tracer.ErrStepping
+	}
+	defer t.stepping.Unlock()
+	if !t.held.Load() {
+		return inspect.Stack{}, ErrNotHeld
+	}
+	stack, err := through(ctx, t.moving, func() (inspect.Stack, error) {
+		st := &stepper{ctx: ctx, sampler: s, thread: thread}
+		if err := st.arrive(s.tracer.Capture(ctx, thread)); err != nil {
+			return inspect.Stack{}, err
+		}
+		if err := s.tracer.Loosen(ctx, thread); err != nil {
+			return inspect.Stack{}, err
+		}
+		if err := move(st); err != nil {
+			return inspect.Stack{}, err
+		}
+		return st.layout.Stack(st.frames, st.truncated), nil
+	})
+	// The helper must have heard that the step is cancelled before it is asked to hold again.
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), reholdLimit)
+	defer cancel()
+	_, _ = through(limit, t.moving, func() (struct{}, error) { return struct{}{}, nil })
+	t.holding.Lock()
+	defer t.holding.Unlock()
+	if !t.held.Load() {
+		return stack, ErrNotHeld
+	}
+	if holdErr := s.hold(limit, t, thread.PID); holdErr != nil {
+		return stack, holdErr
+	}
+	return stack, err
+}
+
+// stepper follows one thread through a step.
+type stepper struct {
+	ctx       context.Context
+	sampler   *Sampler
+	thread    task.ID
+	layout    *layout
+	frames    []unwind.Frame
+	truncated error
+}
+
+// arrive unwinds the thread where a move has left it.
+func (st *stepper) arrive(capture tracer.Capture, err error) error {
+	if err != nil {
+		return err
+	}
+	if st.layout != nil {
+		if st.frames, _, st.truncated = st.layout.walk(st.thread, capture); st.truncated == nil {
+			return nil
+		}
+	}
+	// The move may have loaded a library.
+	fresh, err := space.Read(&st.sampler.files, st.thread)
+	if err != nil {
+		return explain(st.thread, err)
+	}
+	st.layout = &layout{Space: fresh}
+	st.frames, _, st.truncated = st.layout.walk(st.thread, capture)
+	return nil
+}
+
+// place is a source line in one activation.
+type place struct {
+	cfa   uint64
+	calls []inspect.Frame // outermost first, down to the innermost inlined one that is the program's
+}
+
+// placeOf returns where a frame is in the program's source. It has no calls if it is not there.
+func (st *stepper) placeOf(f unwind.Frame, own func(inspect.Frame) bool) place {
+	calls := slices.Clone(st.layout.Frames(f.Lookup))
+	for len(calls) > 0 && (calls[0].Line == 0 || !own(calls[0])) {
+		calls = calls[1:]
+	}
+	slices.Reverse(calls)
+	return place{f.CFA, calls}
+}
+
+// within reports whether p is on the line of origin, or in a call that was inlined there.
+func (p place) within(origin place) bool {
+	return p.cfa == origin.cfa && len(p.calls) >= len(origin.calls) && slices.Equal(p.calls[:len(origin.calls)], origin.calls)
+}
+
+func (st *stepper) line(own func(inspect.Frame) bool) error {
+	isOwn := func(f unwind.Frame) bool { return len(st.placeOf(f, own).calls) > 0 }
+	first := slices.IndexFunc(st.frames, isOwn)
+	if first < 0 {
+		return ErrNoLines
+	}
+	origin := st.placeOf(st.frames[first], own)
+	for {
+		top := st.frames[0]
+		// Inside the frame where the step began lie calls to pass over. Once that frame is gone,
+		// the step goes on in the nearest one of the program.
+		next := slices.IndexFunc(st.frames, func(f unwind.Frame) bool { return f.CFA == origin.cfa })
+		if next >= 0 && st.wasReplaced(st.frames[next], origin) {
+			next++
+		} else if next < 0 && st.truncated == nil {
+			if next = slices.IndexFunc(st.frames, isOwn); next < 0 {
+				return nil // the program's outermost function has returned
+			}
+			caller := st.frames[next]
+			if caller.Lookup = caller.PC - 1; isOwn(caller) {
+				origin = st.placeOf(caller, own)
+			}
+		}
+		line := st.layout.Line(top.PC)
+		here := st.placeOf(top, own)
+		var err error
+		switch {
+		case next > 0 && next < len(st.frames):
+			err = st.arrive(st.sampler.tracer.RunTo(st.ctx, st.thread, st.frames[next].PC, st.frames[next].SP))
+		case next == 0 && line.Statement && len(here.calls) > 0 && !here.within(origin):
+			return nil
+		default:
+			err = st.arrive(st.sampler.tracer.Step(st.ctx, st.thread, tracer.Span{Begin: line.Begin, End: line.End}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// wasReplaced reports whether a tail call has put another function in the place of origin's.
+func (st *stepper) wasReplaced(f unwind.Frame, origin place) bool {
+	calls := st.layout.Frames(f.Lookup)
+	outer := calls[len(calls)-1]
+	return outer.Function != origin.calls[0].Function || outer.Library != origin.calls[0].Library
+}

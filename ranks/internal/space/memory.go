@@ -1,0 +1,50 @@
+package space
+
+import "mpistuck/ranks/internal/task"
+
+// pageSize is the unit of reading. No kernel's pages are smaller.
+const pageSize = 4096
+
+// Memory reads a process for one look at one thread, and keeps what it has read.
+type Memory struct {
+	thread task.ID
+	start  uint64
+	stack  []byte
+	pages  map[uint64][]byte
+}
+
+// NewMemory returns memory that serves a copy of the stack from start on, and reads the rest live.
+func NewMemory(thread task.ID, start uint64, stack []byte) *Memory {
+	return &Memory{thread, start, stack, map[uint64][]byte{}}
+}
+
+// Read fills all of buf, or returns false.
+func (m *Memory) Read(address uint64, buf []byte) bool {
+	for len(buf) > 0 {
+		n := copy(buf, m.from(address))
+		if n == 0 {
+			return false
+		}
+		buf, address = buf[n:], address+uint64(n)
+	}
+	return true
+}
+
+func (m *Memory) from(address uint64) []byte {
+	if offset := address - m.start; offset < uint64(len(m.stack)) {
+		return m.stack[offset:]
+	}
+	start := address &^ (pageSize - 1)
+	page, known := m.pages[start]
+	if !known {
+		page = make([]byte, pageSize)
+		if n, _ := m.thread.ReadMemory(start, page); n < pageSize {
+			page = nil
+		}
+		m.pages[start] = page
+	}
+	if page == nil {
+		return nil
+	}
+	return page[address-start:]
+}

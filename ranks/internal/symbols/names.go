@@ -1,0 +1,84 @@
+package symbols
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/ianlancetaylor/demangle"
+)
+
+// alias is one of the names that cover an address.
+type alias struct {
+	name  string
+	size  uint64
+	local bool
+}
+
+// compare puts first the name that a programmer would have called.
+func (a alias) compare(b alias) int {
+	return cmp.Or(
+		cmp.Compare(a.size, b.size),
+		cmp.Compare(a.obscurity(), b.obscurity()),
+		cmp.Compare(len(a.name), len(b.name)),
+		strings.Compare(b.name, a.name), // mpi_recv before MPI_RECV
+	)
+}
+
+func (a alias) obscurity() int {
+	score := 4 * (len(a.name) - len(strings.TrimLeft(a.name, "_")))
+	if a.local {
+		score += 2
+	}
+	if !strings.HasPrefix(strings.ToLower(a.name), "mpi") {
+		score++
+	}
+	return score
+}
+
+func isFortranMain(symbol string) bool {
+	base, _, _ := strings.Cut(symbol, ".")
+	return base == "MAIN__" || base == "MAIN_" || base == "_QQmain"
+}
+
+// moduleProcedure matches the names of gfortran, flang and Intel's compilers.
+var moduleProcedure = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:__(\w+?)_MOD_(\w+)|_QM([a-z0-9_]+)P([a-z0-9_]+)|([a-z][a-z0-9_]*?)_mp_([a-z0-9_]+)_)$`)
+})
+
+// maxNameBits bounds a demangled name, which can grow exponentially, to 2 KiB.
+const maxNameBits = 11
+
+// readable turns a linker's name into the one in the source. The trailing underscore of a Fortran
+// procedure stays where the code is known to be in another language.
+func readable(symbol string, maybeFortran bool) string {
+	// A dot starts the name of a compiler's clone or part: .isra.0, .cold, ._omp_fn.1.
+	if dot := strings.IndexAny(symbol, ".@"); dot > 0 {
+		symbol = symbol[:dot]
+	}
+	if strings.HasPrefix(symbol, "_Z") {
+		return withoutABITags(demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxNameBits)))
+	}
+	if isFortranMain(symbol) {
+		return "MAIN"
+	}
+	if parts := moduleProcedure().FindStringSubmatch(symbol); parts != nil {
+		return parts[1] + parts[3] + parts[5] + "::" + parts[2] + parts[4] + parts[6]
+	}
+	if bare := strings.TrimSuffix(symbol, "_"); maybeFortran && bare != "" && bare[0] != '_' && bare == strings.ToLower(bare) {
+		return bare
+	}
+	return cmp.Or(strings.TrimPrefix(symbol, "__GI_"), symbol)
+}
+
+func withoutABITags(name string) string {
+	for {
+		before, tag, found := strings.Cut(name, "[abi:")
+		if !found {
+			return name
+		}
+		_, after, _ := strings.Cut(tag, "]")
+		name = before + after
+	}
+}

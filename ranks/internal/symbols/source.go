@@ -1,0 +1,130 @@
+package symbols
+
+import (
+	"debug/dwarf"
+	"debug/elf"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// cheapToInflate is about 2 ms of work. The C library's debug file is forty times that.
+	cheapToInflate = 256 << 10
+	maxInflated    = 2 << 30
+)
+
+// worthReading leaves out the lines of a system library if they would have to be inflated at length.
+// That would take longer than a whole dump, for source that the user does not have at hand.
+func worthReading(path string, object *Object) bool {
+	info := object.Section(".debug_info")
+	if info == nil || info.Type == elf.SHT_NOBITS {
+		return false
+	}
+	system := strings.HasPrefix(path, "/usr/lib") || strings.HasPrefix(path, "/lib")
+	return !system || info.Flags&elf.SHF_COMPRESSED == 0 || info.Size <= cheapToInflate
+}
+
+// sourceInfo is the DWARF of a file. Only the compilation units that hold a wanted address are decoded.
+type sourceInfo struct {
+	data   *dwarf.Data
+	spans  []unitSpan
+	mapped [][]byte
+}
+
+type unitSpan struct {
+	span
+	unit *unit
+}
+
+// span is a range of addresses, without its end.
+type span [2]uint64
+
+func (s span) holds(address uint64) bool { return s[0] <= address && address < s[1] }
+
+func openSource(object *Object) *sourceInfo {
+	s := &sourceInfo{}
+	survive(func() {
+		section := func(name string) []byte { return s.section(object, ".debug_"+name) }
+		data, err := dwarf.New(section("abbrev"), nil, nil, section("info"), section("line"), nil, section("ranges"), section("str"))
+		if err != nil {
+			return
+		}
+		for _, name := range []string{"addr", "line_str", "str_offsets", "rnglists"} {
+			_ = data.AddSection(".debug_"+name, section(name))
+		}
+		s.data = data
+		s.indexUnits()
+	})
+	if len(s.spans) == 0 {
+		s.close()
+		return nil
+	}
+	return s
+}
+
+// section maps a section where it can, so that the units that nobody asks for are never read.
+func (s *sourceInfo) section(object *Object, name string) []byte {
+	section := object.Section(name)
+	if section == nil {
+		return nil
+	}
+	if object.disk != nil && section.Flags&elf.SHF_COMPRESSED == 0 {
+		lead := section.Offset % uint64(os.Getpagesize())
+		data, err := unix.Mmap(int(object.disk.Fd()), int64(section.Offset-lead), int(section.Size+lead), unix.PROT_READ, unix.MAP_PRIVATE)
+		if err == nil {
+			s.mapped = append(s.mapped, data)
+			return data[lead:]
+		}
+	}
+	return contents(section, maxInflated)
+}
+
+func (s *sourceInfo) close() {
+	if s == nil {
+		return
+	}
+	for _, data := range s.mapped {
+		_ = unix.Munmap(data)
+	}
+}
+
+func (s *sourceInfo) indexUnits() {
+	for reader := s.data.Reader(); ; reader.SkipChildren() {
+		entry, err := reader.Next()
+		if entry == nil || err != nil {
+			return
+		}
+		u := &unit{data: s.data, root: entry}
+		for _, r := range codeSpans(s.data, entry) {
+			s.spans = append(s.spans, unitSpan{r, u})
+		}
+	}
+}
+
+// codeSpans leaves out the code that the linker discarded, which it moves to address 0 or 1.
+func codeSpans(data *dwarf.Data, entry *dwarf.Entry) []span {
+	ranges, _ := data.Ranges(entry)
+	var spans []span
+	for _, r := range ranges {
+		if r[0] > 1 && r[0] < r[1] {
+			spans = append(spans, r)
+		}
+	}
+	return spans
+}
+
+// unitAt returns the decoded unit that holds an address, or nil.
+func (s *sourceInfo) unitAt(address uint64) *unit {
+	if s == nil {
+		return nil
+	}
+	i := slices.IndexFunc(s.spans, func(u unitSpan) bool { return u.holds(address) })
+	if i < 0 {
+		return nil
+	}
+	s.spans[i].unit.decode()
+	return s.spans[i].unit
+}

@@ -1,0 +1,116 @@
+package tracer
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"mpistuck/ranks/internal/task"
+)
+
+// advance runs a held thread as a step or a run-to request says. However that ends, the thread is
+// stopped again, with no trap left set or pending.
+func (s *session) advance(j job, t *tracee) error {
+	t.trapped, t.before = true, task.Rest{}
+	defer s.disarm()
+	for {
+		// The first move is always a single step, since the thread may stand on the address.
+		if err := s.runUntilTrap(j.ctx, t, unix.PTRACE_SINGLESTEP); err != nil {
+			return err
+		}
+		if done, err := t.arrived(j.request); done || err != nil {
+			return err
+		}
+		if j.Op != opRunTo || setBreakpoint(t.TID, j.Address) != nil {
+			continue
+		}
+		if err := s.runUntilTrap(j.ctx, t, unix.PTRACE_CONT); err != nil {
+			return err
+		}
+		clearBreakpoint(t.TID)
+		if done, err := t.arrived(j.request); done || err != nil {
+			return err
+		}
+	}
+}
+
+func (t *tracee) arrived(r request) (bool, error) {
+	regs, err := readRegisters(t.TID)
+	if r.Op == opRunTo {
+		return regs.PC() == r.Address && regs.sp() >= r.Floor, err
+	}
+	return regs.PC() < r.Within.Begin || regs.PC() >= r.Within.End, err
+}
+
+// runUntilTrap passes the program's own signals on meanwhile.
+func (s *session) runUntilTrap(ctx context.Context, t *tracee, how int) error {
+	for signal := unix.Signal(0); ; {
+		if err := ctx.Err(); err != nil && signal == 0 {
+			return err
+		}
+		t.resume(how, signal)
+		status, err := s.awaitEvent(ctx, t)
+		switch {
+		case err != nil:
+			return err
+		case t.isOurTrap(status):
+			return nil
+		case !isEventStop(status):
+			signal = status.StopSignal()
+		case status.StopSignal() != unix.SIGTRAP:
+			return errors.New("the process was stopped by a signal")
+		default:
+			signal = 0
+		}
+	}
+}
+
+func (s *session) awaitEvent(ctx context.Context, t *tracee) (unix.WaitStatus, error) {
+	for {
+		stopped, status, err := s.wait(0)
+		switch {
+		case stopped == t:
+			return status, nil
+		case stopped != nil:
+			stopped.settle(status)
+			return 0, errors.New("the process has started another program")
+		case s.threads[t.TID] == nil:
+			return 0, ErrGone
+		case err != nil && ctx.Err() != nil:
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// disarm waits for as long as it takes, because to leave with a trap set would kill the process.
+func (s *session) disarm() {
+	for _, t := range s.threads {
+		if t.running {
+			_ = unix.PtraceInterrupt(t.TID)
+		} else if t.trapped && t.trapPending() {
+			t.resume(unix.PTRACE_CONT, 0)
+		}
+	}
+	for s.awaitStops(math.MaxInt64) != nil && !s.onlyDeadLeft() {
+		continue
+	}
+	for _, t := range s.threads {
+		if t.trapped {
+			clearBreakpoint(t.TID)
+			clearStepFlags(t.TID)
+			t.trapped = false
+		}
+	}
+}
+
+// onlyDeadLeft covers a main thread that has exited, which wait4 reports only after all the others.
+func (s *session) onlyDeadLeft() bool {
+	for _, t := range s.threads {
+		if stat, err := t.Stat(); t.running && err == nil && !stat.State.Dead() {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,70 @@
+package unwind
+
+import "runtime"
+
+// registerCount covers the general registers of both architectures, by their DWARF numbers.
+const registerCount = 32
+
+// Registers is what is known of a frame's registers.
+type Registers struct {
+	PC     uint64
+	Values [registerCount]uint64
+	Known  uint32 // one bit for each of Values
+}
+
+// Set records the value of the register with that DWARF number.
+func (r *Registers) Set(number, value uint64) {
+	if number < registerCount {
+		r.Values[number] = value
+		r.Known |= 1 << number
+	}
+}
+
+// Get returns a register's value, if it is known.
+func (r *Registers) Get(number uint64) (uint64, bool) {
+	if number >= registerCount || r.Known&(1<<number) == 0 {
+		return 0, false
+	}
+	return r.Values[number], true
+}
+
+// Arch is what unwinding must know of an architecture. It is a value and not a build tag, so that
+// the arm64 logic can be tested on any machine.
+type Arch struct {
+	SP, FP      uint64
+	link        uint64 // the column of the return address
+	hasLink     bool   // a call leaves its return address in a register
+	addressMask uint64 // removes a pointer's signature
+	syscallArgs [6]uint64
+
+	// callBefore decodes the call that returns to an address. The target is 0 if it is indirect.
+	callBefore func(m Memory, returnAddress uint64) (target uint64, isCall bool)
+	// throughStub follows a PLT entry, and returns any other address unchanged.
+	throughStub func(m Memory, address uint64) uint64
+	// jumps lists where code at an address may jump to.
+	jumps func(code []byte, address uint64) []uint64
+	// frameSize is the least distance from the stack pointer up to the frame pointer in a function
+	// with that code, and whether the distance is the same on every call.
+	frameSize func(code []byte) (size uint64, fixed bool)
+	// signalContext returns the interrupted registers if pc is in a trampoline that has no CFI.
+	signalContext func(m Memory, pc, sp uint64) (Registers, bool)
+}
+
+// Native is the architecture of this machine.
+func Native() *Arch {
+	if runtime.GOARCH == "arm64" {
+		return arm64
+	}
+	return amd64
+}
+
+// Resting returns the registers that /proc gives away for a thread that does not run. args is nil
+// outside a system call. They matter because vfork keeps its return address in one of them.
+func (a *Arch) Resting(pc, sp uint64, args []uint64) Registers {
+	regs := Registers{PC: pc}
+	regs.Set(a.SP, sp)
+	for i, arg := range args {
+		regs.Set(a.syscallArgs[i], arg)
+	}
+	return regs
+}
