@@ -64,7 +64,9 @@ func (s *Sampler) loosened(ctx context.Context, thread task.ID, move func(*stepp
 		if err := move(st); err != nil {
 			return inspect.Stack{}, err
 		}
-		return st.layout.Stack(st.frames, st.truncated), nil
+		stack := st.layout.Stack(st.frames, st.truncated)
+		stack.Frames = stack.Frames[st.unentered:]
+		return stack, nil
 	})
 	// The helper must have heard that the step is cancelled before it is asked to hold again.
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), reholdLimit)
@@ -89,6 +91,7 @@ type stepper struct {
 	layout    *layout
 	frames    []unwind.Frame
 	truncated error
+	unentered int // inlined calls that start where the step ended, and are left off its stack
 }
 
 // arrive unwinds the thread where a move has left it.
@@ -124,6 +127,14 @@ func (st *stepper) placeOf(f unwind.Frame, own func(inspect.Frame) bool) place {
 		calls = calls[1:]
 	}
 	slices.Reverse(calls)
+	if f.Lookup == f.PC {
+		// On the first instruction of an inlined call, that call is still to be made.
+		before := slices.Clone(st.layout.Frames(f.PC - 1))
+		slices.Reverse(before)
+		for len(calls) > 1 && (len(before) < len(calls) || !slices.Equal(before[:len(calls)-1], calls[:len(calls)-1])) {
+			calls = calls[:len(calls)-1]
+		}
+	}
 	return place{f.CFA, calls}
 }
 
@@ -162,6 +173,7 @@ func (st *stepper) line(own func(inspect.Frame) bool) error {
 		case next > 0 && next < len(st.frames):
 			err = st.arrive(st.sampler.tracer.RunTo(st.ctx, st.thread, st.frames[next].PC, st.frames[next].SP))
 		case next == 0 && line.Statement && len(here.calls) > 0 && !here.within(origin):
+			st.unentered = len(st.layout.Frames(top.Lookup)) - len(here.calls)
 			return nil
 		default:
 			err = st.arrive(st.sampler.tracer.Step(st.ctx, st.thread, tracer.Span{Begin: line.Begin, End: line.End}))

@@ -11,6 +11,7 @@ var olderRestartable = []int{unix.SYS_EPOLL_WAIT}
 
 // The kernel's private results for a call that it will make again.
 const (
+	restartFirst         = 512
 	restartUnlessHandled = 514
 	restartWithBlock     = 516
 )
@@ -19,6 +20,12 @@ func (r *registers) sp() uint64      { return r.Rsp }
 func (r *registers) inSyscall() bool { return int64(r.Orig_rax) >= 0 }
 
 func (r *registers) failedWith(errno int64) bool { return r.inSyscall() && int64(r.Rax) == -errno }
+
+// atSyscall reports whether the next thing that the thread does is to enter the kernel.
+func (r *registers) atSyscall(tid int) bool {
+	restarts := r.inSyscall() && -int64(r.Rax) >= restartFirst && -int64(r.Rax) <= restartWithBlock
+	return restarts || hasInstruction(tid, r.Rip, "\x0f\x05")
+}
 
 func (r *registers) forUnwinding() unwind.Registers {
 	regs := unwind.Registers{PC: r.Rip}
@@ -56,22 +63,15 @@ const (
 	debugControl = debugAddress + 7*8
 )
 
-func pokeUser(tid int, offset uintptr, value uint64) error {
-	if _, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_POKEUSR, uintptr(tid), offset, uintptr(value), 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
 func setBreakpoint(tid int, address uint64) error {
 	const onExecution = 1
-	if err := pokeUser(tid, debugAddress, address); err != nil {
+	if err := ptrace(unix.PTRACE_POKEUSR, tid, debugAddress, uintptr(address)); err != nil {
 		return err
 	}
-	return pokeUser(tid, debugControl, onExecution)
+	return ptrace(unix.PTRACE_POKEUSR, tid, debugControl, onExecution)
 }
 
-func clearBreakpoint(tid int) { _ = pokeUser(tid, debugControl, 0) }
+func clearBreakpoint(tid int) { _ = ptrace(unix.PTRACE_POKEUSR, tid, debugControl, 0) }
 
 // clearStepFlags clears the trap flag, of which the kernel loses track at a popf, and the resume
 // flag, which would hide the next breakpoint.

@@ -19,6 +19,9 @@ func (r *registers) sp() uint64 { return r.Sp }
 // counter back if it means to make it again.
 func (r *registers) inSyscall() bool { return false }
 
+// atSyscall reports whether the next instruction is svc.
+func (r *registers) atSyscall(tid int) bool { return hasInstruction(tid, r.Pc, "\x01\x00\x00\xd4") }
+
 func (r *registers) forUnwinding() unwind.Registers {
 	regs := unwind.Registers{PC: r.Pc}
 	for number, value := range r.Regs {
@@ -57,11 +60,7 @@ func writeBreakpoint(tid int, address uint64, control uint32) error {
 		control, _ uint32
 	}{address: address, control: control}
 	vector := unix.Iovec{Base: (*byte)(unsafe.Pointer(&state)), Len: uint64(unsafe.Sizeof(state))}
-	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_SETREGSET, uintptr(tid), hardwareBreakpoints, uintptr(unsafe.Pointer(&vector)), 0, 0)
-	if errno != 0 {
-		return errno
-	}
-	return nil
+	return ptraceData(unix.PTRACE_SETREGSET, tid, hardwareBreakpoints, unsafe.Pointer(&vector))
 }
 
 func setBreakpoint(tid int, address uint64) error {

@@ -56,3 +56,9 @@ func readRegisters(tid int) (*registers, error) {
 }
 
 func (r *registers) write(tid int) error { return unix.PtraceSetRegs(tid, &r.PtraceRegs) }
+
+func hasInstruction(tid int, address uint64, instruction string) bool {
+	code := make([]byte, len(instruction))
+	n, _ := unix.PtracePeekText(tid, uintptr(address), code)
+	return string(code[:n]) == instruction
+}

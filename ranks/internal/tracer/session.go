@@ -3,9 +3,7 @@ package tracer
 import (
 	"errors"
 	"runtime"
-	"strconv"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -28,13 +26,6 @@ const (
 type session struct {
 	pid     int
 	threads map[int]*tracee
-}
-
-type tracee struct {
-	task.ID
-	running bool
-	trapped bool      // a trap of ours is set, and may have fired
-	before  task.Rest // the system call that it slept in before we stopped it; else zero
 }
 
 func newSession(pid int) *session {
@@ -235,8 +226,7 @@ func (s *session) wait(flags int) (*tracee, unix.WaitStatus, error) {
 		s.threads = map[int]*tracee{tid: {ID: task.ID{PID: s.pid, TID: tid}, trapped: true}}
 	}
 	t := s.threads[tid]
-	t.running = false
-	t.hideInterruption()
+	t.stopped(status)
 	return t, status, nil
 }
 
@@ -245,48 +235,4 @@ func (s *session) reap() {
 	for err := error(nil); err == nil; {
 		_, _, err = s.wait(unix.WNOHANG)
 	}
-}
-
-// settle brings a thread that has stopped into a state from which it can simply be detached.
-func (t *tracee) settle(status unix.WaitStatus) {
-	switch {
-	case isEventStop(status) && t.trapped && t.trapPending():
-		// Our request overtook our own trap, which would kill the process once we have left.
-		t.resume(unix.PTRACE_CONT, 0)
-	case !isEventStop(status) && !t.isOurTrap(status):
-		// The program's signal came first. It is delivered, and the thread stops right after.
-		_ = unix.PtraceInterrupt(t.TID)
-		t.resume(unix.PTRACE_CONT, status.StopSignal())
-	}
-}
-
-func (t *tracee) resume(how int, signal unix.Signal) {
-	t.running = true
-	_, _, _ = unix.RawSyscall6(unix.SYS_PTRACE, uintptr(how), uintptr(t.TID), 0, uintptr(signal), 0, 0) // if it has died, wait4 says so
-}
-
-func isEventStop(status unix.WaitStatus) bool { return status>>16 == unix.PTRACE_EVENT_STOP }
-
-func (t *tracee) trapPending() bool {
-	status, _ := t.Status()
-	hasTrap := func(field string) bool {
-		words := append(status.Field(field), "0")
-		mask, _ := strconv.ParseUint(words[0], 16, 64)
-		return mask&(1<<(unix.SIGTRAP-1)) != 0
-	}
-	return hasTrap("SigPnd") && !hasTrap("SigBlk")
-}
-
-// isOurTrap tells a step or a debug register from a SIGTRAP that the program raised or was sent.
-func (t *tracee) isOurTrap(status unix.WaitStatus) bool {
-	if !t.trapped || isEventStop(status) || status.StopSignal() != unix.SIGTRAP {
-		return false
-	}
-	var info struct {
-		signal, errno, code, _, sender int32
-		_                              [108]byte
-	}
-	_, _, _ = unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(t.TID), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
-	const firstTrapCode, lastTrapCode = 1, 5
-	return info.code >= firstTrapCode && info.code <= lastTrapCode || info.code == 0 && info.sender == 0
 }

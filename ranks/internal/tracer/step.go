@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -13,11 +14,14 @@ import (
 // advance runs a held thread as a step or a run-to request says. However that ends, the thread is
 // stopped again, with no trap left set or pending.
 func (s *session) advance(j job, t *tracee) error {
+	if err := unix.PtraceSetOptions(t.TID, unix.PTRACE_O_TRACESYSGOOD); err != nil {
+		return err
+	}
 	t.trapped, t.before = true, task.Rest{}
 	defer s.disarm()
 	for {
 		// The first move is always a single step, since the thread may stand on the address.
-		if err := s.runUntilTrap(j.ctx, t, unix.PTRACE_SINGLESTEP); err != nil {
+		if err := s.runUntilTrap(j.ctx, t, true); err != nil {
 			return err
 		}
 		if done, err := t.arrived(j.request); done || err != nil {
@@ -26,7 +30,7 @@ func (s *session) advance(j job, t *tracee) error {
 		if j.Op != opRunTo || setBreakpoint(t.TID, j.Address) != nil {
 			continue
 		}
-		if err := s.runUntilTrap(j.ctx, t, unix.PTRACE_CONT); err != nil {
+		if err := s.runUntilTrap(j.ctx, t, false); err != nil {
 			return err
 		}
 		clearBreakpoint(t.TID)
@@ -44,27 +48,61 @@ func (t *tracee) arrived(r request) (bool, error) {
 	return regs.PC() < r.Within.Begin || regs.PC() >= r.Within.End, err
 }
 
-// runUntilTrap passes the program's own signals on meanwhile.
-func (s *session) runUntilTrap(ctx context.Context, t *tracee, how int) error {
-	for signal := unix.Signal(0); ; {
-		if err := ctx.Err(); err != nil && signal == 0 {
-			return err
+// runUntilTrap runs one instruction if single is set, and otherwise up to the breakpoint. It passes
+// the program's own signals on meanwhile.
+//
+// A trap that finds SIGTRAP blocked makes the kernel drop the program's handler for it. So the signal
+// is unblocked while instructions run, and system calls, which can see and change the mask, are
+// followed from entry to exit with the true one.
+func (s *session) runUntilTrap(ctx context.Context, t *tracee, single bool) error {
+	for inKernel := false; ; {
+		if !t.running {
+			if err := ctx.Err(); err != nil && !inKernel {
+				return err
+			}
+			t.proceed(single, inKernel)
 		}
-		t.resume(how, signal)
 		status, err := s.awaitEvent(ctx, t)
 		switch {
 		case err != nil:
 			return err
 		case t.isOurTrap(status):
 			return nil
+		case isSyscallStop(status) && single && inKernel:
+			t.settle(status)
+			return s.awaitStops(math.MaxInt64)
+		case isSyscallStop(status):
+			inKernel = !inKernel
 		case !isEventStop(status):
-			signal = status.StopSignal()
+			t.settle(status)
 		case status.StopSignal() != unix.SIGTRAP:
 			return errors.New("the process was stopped by a signal")
-		default:
-			signal = 0
 		}
 	}
+}
+
+func (t *tracee) proceed(single, inKernel bool) {
+	how := unix.PTRACE_SYSCALL
+	if !inKernel {
+		if t.blockTrap(false) {
+			t.unblocked = true
+		}
+		if regs, err := readRegisters(t.TID); single && err == nil && !regs.atSyscall(t.TID) {
+			how = unix.PTRACE_SINGLESTEP
+		}
+	}
+	t.resume(how, 0)
+}
+
+// blockTrap blocks or unblocks SIGTRAP, and reports whether that was a change.
+func (t *tracee) blockTrap(block bool) bool {
+	var mask uint64
+	err := ptraceData(unix.PTRACE_GETSIGMASK, t.TID, unsafe.Sizeof(mask), unsafe.Pointer(&mask))
+	if err != nil || (mask&trapBit != 0) == block {
+		return false
+	}
+	mask ^= trapBit
+	return ptraceData(unix.PTRACE_SETSIGMASK, t.TID, unsafe.Sizeof(mask), unsafe.Pointer(&mask)) == nil
 }
 
 func (s *session) awaitEvent(ctx context.Context, t *tracee) (unix.WaitStatus, error) {
