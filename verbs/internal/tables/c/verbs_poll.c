@@ -1,0 +1,152 @@
+// Polling and arming, and the order in which a program does them.
+#include "verbs_queue.h"
+
+static struct poller {
+    __typeof__(((struct ibv_cq_ex *)0)->start_poll) start;
+    __typeof__(((struct ibv_cq_ex *)0)->next_poll) next;
+} pollers[MAX_CQS];
+
+void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64_t outer_site) {
+    STORE(cq->last_step, kind);
+    struct cq_step *step = &cq->steps[(ATOMIC_ADD(cq->step_count, 1) - 1) % RECENT_STEPS];
+    STORE(step->site, site);
+    STORE(step->outer_site, outer_site);
+    STORE(step->at, probe_tick());
+    STORE(step->tid, verbs_tid());
+    STORE(step->kind, kind);
+}
+
+// Without optimisation, ibv_poll_cq and its like are functions in the program, and the line that
+// matters is in their caller. Such code keeps frame pointers, and those frames are tiny. From any
+// other caller this gives rubbish, which the reader has no reason to use.
+static __attribute__((noinline, no_sanitize_address, no_sanitize_thread)) void
+step_from(struct cq_record *cq, enum step_kind kind, const uint64_t *frame) {
+    uint64_t outer = frame[0];
+    bool near = outer % sizeof outer == 0 && outer - ADDRESS(frame) <= 96;
+    verbs_step(cq, kind, frame[1], near ? POINTER(const uint64_t *, outer)[1] : 0);
+}
+
+// A poll is noted before it is made: only one that began after an arm closes the window.
+HOT void note_poll(struct cq_record *cq, const void *frame) {
+    if (unlikely(LOAD(cq->last_step) != STEP_POLL))
+        step_from(cq, STEP_POLL, frame);
+    STORE(cq->last_poll, probe_tick());
+}
+
+HOT struct qp_record *qp_of(const struct cq_record *cq, uint32_t qpn) {
+    char *key = (char *)verbs_find_key(cq->number_base | (uint64_t)qpn << 32);
+    return key ? (struct qp_record *)(key - offsetof(struct qp_record, number_key)) : NULL;
+}
+
+static COLD void note_failure(struct cq_record *cq, const struct ibv_wc *wc) {
+    struct failure failure = {wc->wr_id, probe_tick(), wc->status, wc->vendor_err, wc->qp_num};
+    struct qp_record *qp = qp_of(cq, wc->qp_num);
+    if (qp)
+        verbs_retire_failure(qp, cq->object.id, wc->wr_id);
+    TABLES_LOCKED;
+    if (cq->errors == 0)
+        cq->first_failure = failure;
+    cq->failures[cq->errors++ % RECENT_FAILURES] = failure;
+    // The flush of a receive can be polled before the error that caused it.
+    if (qp && (!qp->failure.status ||
+               (qp->failure.status == IBV_WC_WR_FLUSH_ERR && wc->status != IBV_WC_WR_FLUSH_ERR)))
+        qp->failure = failure;
+}
+
+HOT void note_success(struct cq_record *cq, uint32_t qpn, unsigned opcode, uint64_t wr_id) {
+    struct qp_record *qp = qp_of(cq, qpn);
+    if (unlikely(!qp))
+        return;
+    if (opcode < IBV_WC_RECV)
+        retire_send(&qp->sends);
+    else if (likely(opcode <= IBV_WC_RECV_RDMA_WITH_IMM))
+        retire_recv(POINTER(struct work_queue *, qp->recv_queue), wr_id);
+}
+
+static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
+    int found = verbs_real_ops(handle->context)->poll_cq(handle, wanted, wc);
+    for (int i = 0; i < found; i++)
+        if (wc[i].status == IBV_WC_SUCCESS)
+            ATOMIC_ADD(SUMMARY.completions, 1);
+    return found;
+}
+
+int verbs_poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
+    GATE("ibv_poll_cq");
+    struct cq_record *cq = verbs_find(KIND_CQ, handle);
+    if (unlikely(!cq))
+        return poll_untracked(handle, wanted, wc);
+    note_poll(cq, __builtin_frame_address(0));
+    int found = POINTER(__typeof__(&verbs_poll_cq), cq->real_poll)(handle, wanted, wc);
+    STORE(cq->undrained, found == wanted);
+    if (found <= 0)
+        return found;
+    uint64_t good = (unsigned)found;
+    for (const struct ibv_wc *end = wc + found; wc != end; wc++) {
+        if (likely(wc->status == IBV_WC_SUCCESS)) {
+            note_success(cq, wc->qp_num, wc->opcode, wc->wr_id);
+        } else {
+            note_failure(cq, wc);
+            good--;
+        }
+    }
+    ATOMIC_ADD(cq->completions, good);
+    return found;
+}
+
+static int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int error) {
+    STORE(cq->undrained, error == 0);
+    if (error)
+        return error;
+    uint32_t qpn = handle->read_qp_num(handle);
+    if (likely(handle->status == IBV_WC_SUCCESS)) {
+        note_success(cq, qpn, handle->read_opcode(handle), handle->wr_id);
+        ATOMIC_ADD(cq->completions, 1);
+    } else {
+        note_failure(cq, &(struct ibv_wc){.wr_id = handle->wr_id,
+                                          .status = handle->status,
+                                          .vendor_err = handle->read_vendor_err(handle),
+                                          .qp_num = qpn});
+    }
+    return 0;
+}
+
+static int start_poll(struct ibv_cq_ex *handle, struct ibv_poll_cq_attr *attr) {
+    GATE("ibv_start_poll");
+    struct cq_record *cq = verbs_find(KIND_CQ, handle);
+    note_poll(cq, __builtin_frame_address(0));
+    return note_current(cq, handle, pollers[cq - TABLES.cqs].start(handle, attr));
+}
+
+static int next_poll(struct ibv_cq_ex *handle) {
+    struct cq_record *cq = verbs_find(KIND_CQ, handle);
+    return note_current(cq, handle, pollers[cq - TABLES.cqs].next(handle));
+}
+
+void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle) {
+    if (!handle->start_poll || !handle->read_qp_num) {
+        cq->object.blind |= BLIND_UNSUPPORTED;
+        return;
+    }
+    pollers[cq - TABLES.cqs] = (struct poller){handle->start_poll, handle->next_poll};
+    handle->start_poll = start_poll;
+    handle->next_poll = next_poll;
+}
+
+int verbs_arm_cq(struct ibv_cq *handle, int solicited_only) {
+    GATE("ibv_req_notify_cq");
+    struct cq_record *cq = verbs_find(KIND_CQ, handle);
+    if (!cq)
+        return verbs_real_ops(handle->context)->req_notify_cq(handle, solicited_only);
+    // This comes first, since another thread may take the event before the call returns. Asking for
+    // less does not narrow an arm that is in force.
+    uint8_t before = LOAD(cq->armed);
+    STORE(cq->armed, solicited_only && before != ARMED_ALL ? ARMED_SOLICITED : ARMED_ALL);
+    step_from(cq, STEP_ARM, __builtin_frame_address(0));
+    int error = POINTER(__typeof__(&verbs_arm_cq), cq->real_arm)(handle, solicited_only);
+    if (error)
+        STORE(cq->armed, before);
+    else
+        ATOMIC_ADD(cq->arms, 1);
+    return error;
+}

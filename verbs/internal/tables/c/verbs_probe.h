@@ -1,0 +1,159 @@
+// What the files of the verbs half share.
+//
+// Making and destroying objects takes one lock, TABLES_LOCKED. Posts and polls take none but that
+// of the work queue which they touch.
+#pragma once
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <string.h>
+
+#include "probe.h"
+#include "verbs_layout.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef SECTION(struct verbs_tables) verbs_section;
+extern verbs_section verbs_shared;
+#define TABLES (verbs_shared.tables)
+#define SUMMARY (TABLES.summary)
+
+#define COLD __attribute__((cold, noinline))
+#define SITE ((uint64_t)(uintptr_t)__builtin_return_address(0))
+#define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
+#define POINTER(type, address) ((type)(uintptr_t)(address))
+// Cleanups also run when a thread is cancelled inside a wrapped call.
+#define ON_EXIT(function) __attribute__((cleanup(function), unused))
+
+#define REAL_AT(version, name)                                                                     \
+    ({                                                                                             \
+        static void *cached;                                                                       \
+        if (!LOAD(cached))                                                                         \
+            STORE(cached, probe_next(#name, version));                                             \
+        (__typeof__(&name))LOAD(cached);                                                           \
+    })
+#define REAL(name) REAL_AT("IBVERBS_1.1", name)
+#define REAL_CM(name) REAL_AT("RDMACM_1.0", name)
+#define GATE(name) probe_gate(GATE_VERB, name)
+
+// verbs_objects.c
+
+void verbs_start(void);
+int32_t verbs_tid(void);
+int verbs_lock(void); // returns errno, which verbs_unlock restores
+bool verbs_lock_soon(void);
+void verbs_unlock(const int *error);
+#define TABLES_LOCKED int saved_errno ON_EXIT(verbs_unlock) = verbs_lock()
+// Whoever uses an object that is not theirs holds the lock, and first looks for a call that
+// destroys it. So such a call is shown, then does this, and then has the object to itself.
+void verbs_wait_for_tables(void);
+
+// These need the lock. A new record is zeroed, and is read once it is shown.
+void *verbs_new(enum object_kind kind, const void *handle, uint64_t site);
+void verbs_show(enum object_kind kind, struct object *object);
+void verbs_delete(enum object_kind kind, struct object *object); // NULL for an untracked one
+void *verbs_slot(enum object_kind kind, uint32_t slot);
+void *verbs_by_id(enum object_kind kind, uint64_t id);
+void verbs_index_add(uint64_t *key, uint64_t value);
+void verbs_index_remove(uint64_t *key);
+
+// The index gives, by the hash of a key, the offset in the tables of the field that holds the key.
+enum { INDEX_BITS = 16 };
+extern uint32_t verbs_index[1 << INDEX_BITS];
+uint64_t *verbs_search(uint64_t key);
+
+HOT uint32_t verbs_hash(uint64_t key) {
+    return (uint32_t)(key * 0x9E3779B97F4A7C15 >> (64 - INDEX_BITS));
+}
+
+HOT uint64_t *verbs_key_at(uint32_t place) {
+    return (uint64_t *)((char *)&TABLES + ACQUIRE(verbs_index[place]));
+}
+
+HOT uint64_t *verbs_find_key(uint64_t key) {
+    uint64_t *found = verbs_key_at(verbs_hash(key));
+    if (!found)
+        __builtin_unreachable(); // lets callers drop their test on the quick path
+    return likely(LOAD(*found) == key) ? found : verbs_search(key);
+}
+
+HOT void *verbs_find(enum object_kind kind, const void *handle) {
+    return verbs_find_key(ADDRESS(handle) + kind);
+}
+
+HOT void *verbs_handle(enum object_kind kind, const struct object *object) {
+    return POINTER(void *, object->key - kind);
+}
+
+// verbs_context.c
+
+struct device_context {
+    struct ibv_context *handle;
+    struct ibv_context_ops ops; // the provider's
+    __typeof__(((struct verbs_context *)0)->create_cq_ex) create_cq_ex;
+    __typeof__(((struct verbs_context *)0)->create_qp_ex) create_qp_ex;
+    __typeof__(((struct verbs_context *)0)->create_srq_ex) create_srq_ex;
+};
+
+// The provider's own functions for a context, hooked or not.
+const struct ibv_context_ops *verbs_real_ops(struct ibv_context *handle);
+const struct device_context *verbs_context_of(struct ibv_context *handle);
+// These need the lock. verbs_new_on is verbs_new for an object of a context, which it hooks.
+uint8_t verbs_device(struct ibv_context *handle);
+void *verbs_new_on(struct ibv_context *context, enum object_kind kind, const void *handle,
+                   uint64_t site);
+
+HOT uint64_t verbs_number_base(const struct object *object) {
+    return (uint64_t)object->context << 3 | 7; // no address plus a kind ends so
+}
+
+// verbs_calls.c
+
+// Shows a call until the end of the block. `call` is never NULL.
+struct blocking_call *verbs_begin_call(enum call_kind kind, uint32_t target, uint64_t site,
+                                       const struct registration *registration);
+void verbs_end_call(struct blocking_call **call);
+#define IN_CALL(kind, target, site, registration)                                                  \
+    struct blocking_call *call ON_EXIT(verbs_end_call) =                                           \
+        verbs_begin_call(kind, target, site, registration)
+const struct blocking_call *verbs_find_call(enum call_kind kind, uint32_t target);
+
+// The hooks that go into a context.
+int verbs_post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+int verbs_post_recv(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+int verbs_post_srq_recv(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+int verbs_poll_cq(struct ibv_cq *, int, struct ibv_wc *);
+int verbs_arm_cq(struct ibv_cq *, int);
+struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *, struct ibv_cq_init_attr_ex *);
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *, struct ibv_qp_init_attr_ex *);
+struct ibv_srq *verbs_create_srq_ex(struct ibv_context *, struct ibv_srq_init_attr_ex *);
+
+void verbs_hook_builders(struct qp_record *qp, struct ibv_qp_ex *handle, bool is_new);
+uint32_t *verbs_builder_lock(struct qp_record *qp);
+void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle);
+void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64_t outer_site);
+
+// These drop a record with all that hangs on it, and need the lock.
+void verbs_forget_qp(struct qp_record *qp);
+void verbs_forget_srq(struct srq_record *srq);
+void verbs_forget_cq(struct cq_record *cq);
+
+// verbs_events.c; these need the lock.
+
+struct event_record *verbs_add_event(enum event_source source, int type, const void *handle,
+                                     enum object_kind kind, uint32_t target, uint64_t site);
+struct event_record *verbs_find_event(enum event_source source, int type, const void *handle);
+// Takes up to `acks` off a settled event, and returns how many it took.
+unsigned verbs_absorb_acks(struct event_record *event, unsigned acks);
+bool verbs_settle_completions(struct cq_record *cq, unsigned count);
+int verbs_ack_completions(struct cq_record *cq);
+void verbs_ack_async(struct event_record *event);
+bool verbs_ack_cm(struct event_record *event);
+
+// verbs_remedies.c
+
+int verbs_serve(uint32_t action, const uint64_t arguments[3]);
+// If `helper` was made to wake a CQ, disposes of it and returns that CQ's record.
+struct cq_record *verbs_redeem_helper(struct ibv_cq *helper);
+void verbs_dismiss_helper(struct cq_record *cq); // needs the lock
+
+#pragma GCC visibility pop
