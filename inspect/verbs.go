@@ -3,8 +3,8 @@ package inspect
 // Verbs is a rank's RDMA state.
 //
 // Each object has an ID, which is unique among those of its kind in the rank and is what Evidence
-// and Remedy name. With the probe, IDs count from 1 in the order of creation. Without it they come
-// from the kernel's numbers.
+// and Remedy name. With the probe, IDs count from 1 in the order of creation. Objects that only the
+// kernel lists are numbered after those, afresh in each round.
 type Verbs struct {
 	// Completions counts the successful work completions that the rank has polled. It is a sign of
 	// progress.
@@ -100,7 +100,7 @@ type WorkQueue struct {
 	// Unrecorded counts the outstanding requests of which the probe kept no detail.
 	Unrecorded int
 	Refused    uint64 // posts that failed
-	LastPost   Stamp
+	LastPost   Stamp  // of the newest outstanding request
 }
 
 // WorkRequest is a request that was posted.
@@ -142,6 +142,8 @@ type CQ struct {
 	EventsAcked   uint64
 	// Recent is the last few operations, oldest first. A run of polls is one entry.
 	Recent []CQOperation
+	// Undrained means that the latest poll got all that it asked for, and so may have left more.
+	Undrained bool
 	// Waiting counts the completions that lie in it unpolled. It is nil where that cannot be seen
 	// without consuming them, as on every device but rxe.
 	Waiting *int
@@ -178,6 +180,18 @@ const (
 // that came before that arm raises no event.
 func (c *CQ) ArmedAfterLastPoll() bool {
 	return c.Armed && len(c.Recent) > 0 && c.Recent[len(c.Recent)-1].Kind == CQArm
+}
+
+// MayMissCompletion reports whether the CQ can hold a completion for which no event will come. That
+// is seen where Waiting is known, and is otherwise judged from the order of the calls.
+func (c *CQ) MayMissCompletion() bool {
+	switch {
+	case !c.HasChannel || c.Unobserved != "" || c.EventQueued != nil && *c.EventQueued:
+		return false
+	case c.Waiting != nil:
+		return *c.Waiting > 0
+	}
+	return !c.Armed || c.ArmedAfterLastPoll() || c.Undrained
 }
 
 // CMID is an rdma_cm id.

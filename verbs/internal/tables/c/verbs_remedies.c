@@ -59,7 +59,7 @@ static uint8_t port_of(const struct cq_record *cq) {
 static int wake_cq(uint64_t id, uint64_t step_count) {
     struct cq_record *cq = verbs_by_id(KIND_CQ, id);
     if (!cq || cq->channel < 0 || verbs_find_call(CALL_DESTROY_CQ, cq->object.id))
-        return -ENOENT;
+        return -EIDRM;
     struct ibv_cq **helper = &helpers[cq - TABLES.cqs];
     if (*helper)
         return -EALREADY;
@@ -141,7 +141,7 @@ static int ack_events(uint64_t kind, uint64_t id, uint64_t tid) {
 static int flush_qp(uint64_t id, uint64_t send_tail, uint64_t recv_tail) {
     struct qp_record *qp = verbs_by_id(KIND_QP, id);
     if (!qp || verbs_find_call(CALL_DESTROY_QP, qp->object.id))
-        return -ENOENT;
+        return -EIDRM;
     if (LOAD(qp->sends.tail) != send_tail || LOAD(qp->recvs.tail) != recv_tail)
         return -ESTALE;
     int error = move_qp(verbs_handle(KIND_QP, &qp->object), IBV_QPS_ERR, 0);

@@ -1,0 +1,43 @@
+package verbs
+
+import (
+	"context"
+	"slices"
+
+	"mpistuck/inspect"
+	"mpistuck/verbs/internal/kernel"
+	"mpistuck/verbs/internal/tables"
+)
+
+// lookIntoCQs adds what waits in each CQ and on its channel, where that can be seen.
+func (r *Reader) lookIntoCQs(ctx context.Context, pid int, rank *tables.Rank) {
+	if len(rank.CQFacts) == 0 {
+		return
+	}
+	// A registration that is stuck in the kernel holds the lock that reading memory needs.
+	mayRead := r.peek && !slices.ContainsFunc(rank.Memory.InFlight, func(call inspect.Registration) bool { return !call.Held })
+	cqs, facts := slices.Clone(rank.CQs), rank.CQFacts
+	seen, err := bounded(ctx, r, processRead{"CQs", pid}, func(context.Context) ([]inspect.CQ, error) {
+		for i, known := range facts {
+			r.lookInto(pid, &cqs[i], known.Address, mayRead && known.Peekable)
+		}
+		return cqs, nil
+	})
+	if err == nil {
+		rank.CQs = seen
+	}
+}
+
+// The CQ is read before its channel, so that a completion which is seen has had time to raise its event.
+func (r *Reader) lookInto(pid int, cq *inspect.CQ, address uint64, mayRead bool) {
+	if mayRead && r.devices.IsSoftRoCE(cq.Device) {
+		if waiting, known := kernel.SoftRoCEWaiting(pid, address, cq.Size); known {
+			cq.Waiting = &waiting
+		}
+	}
+	if cq.HasChannel {
+		if queued, known := kernel.EventQueued(pid, cq.Channel); known {
+			cq.EventQueued = &queued
+		}
+	}
+}
