@@ -59,12 +59,16 @@ const (
 )
 
 // merge holds the probe's objects against the kernel's, which were listed a little earlier. So a
-// difference shows a bypass only if the rank has not made, modified or destroyed anything since.
+// difference shows a bypass only if the rank has not touched an object of that kind since.
 func (r *round) merge(rank *tables.Rank, resources []kernel.Resource) {
-	settled := rank.Changed == 0 || rank.Changed < r.began-tickSlack
+	quiet := func(changed uint64) bool { return changed == 0 || changed+tickSlack < uint64(r.began) }
+	settled := [...]bool{
+		kernel.QP: quiet(rank.Changed.QP), kernel.SRQ: quiet(rank.Changed.SRQ), kernel.CQ: quiet(rank.Changed.CQ),
+		kernel.MR: quiet(rank.Changed.MR), kernel.CMID: quiet(rank.Changed.CMID),
+	}
 	for i := range rank.QPs {
 		if listed, found := r.qps[sized{rank.QPs[i].Device, uint64(rank.QPs[i].QPN)}]; found {
-			updateQP(&rank.QPs[i], rank.QPFacts[i], listed, settled)
+			updateQP(&rank.QPs[i], rank.QPFacts[i], listed, settled[kernel.QP])
 		}
 	}
 	doubtCQs(rank)
@@ -72,7 +76,7 @@ func (r *round) merge(rank *tables.Rank, resources []kernel.Resource) {
 	for _, resource := range resources {
 		if key := identify(resource); known[key] > 0 {
 			known[key]--
-		} else if settled {
+		} else if settled[resource.Kind] {
 			addListed(&rank.Verbs, resource)
 		}
 	}

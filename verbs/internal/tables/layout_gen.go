@@ -267,7 +267,7 @@ type verbsSummary struct {
 	nothing        uint64
 	removed        uint64
 	completions    uint64
-	changed        uint64
+	changed        [6]uint64
 	lastRegistered uint64
 	refusalCount   uint64
 	failedAttempts uint64

@@ -18,8 +18,8 @@ type Rank struct {
 	// These lie beside Verbs.QPs and Verbs.CQs.
 	QPFacts []QPFacts
 	CQFacts []CQFacts
-	// Changed is when an object was last made, modified or destroyed.
-	Changed inspect.Stamp
+	// Changed is when an object of each kind was last made, modified or destroyed.
+	Changed struct{ QP, SRQ, CQ, MR, CMID uint64 }
 	// KeysHidden means that some outstanding request uses registrations that were not recorded.
 	KeysHidden     bool
 	UntrackedCalls int
@@ -51,7 +51,9 @@ func Read(segment *probe.Segment, locate Locator, full bool) (*Rank, error) {
 		requestsLeft: maxRequests, keysInUse: map[memoryKey]bool{},
 	}
 	untracked := r.summary.untracked
-	r.rank = &Rank{Changed: inspect.Stamp(r.summary.changed), UntrackedCalls: int(r.summary.untrackedCalls)}
+	r.rank = &Rank{UntrackedCalls: int(r.summary.untrackedCalls)}
+	changed, at := &r.rank.Changed, r.summary.changed
+	changed.QP, changed.SRQ, changed.CQ, changed.MR, changed.CMID = at[kindQP], at[kindSRQ], at[kindCQ], at[kindMR], at[kindID]
 	r.rank.Completions = r.summary.completions
 	r.rank.Untracked = inspect.ObjectCounts{
 		QPs: int(untracked[kindQP]), SRQs: int(untracked[kindSRQ]), CQs: int(untracked[kindCQ]),

@@ -242,10 +242,10 @@ struct blocking_call {
 };
 
 struct verbs_summary {
-    uint64_t nothing;     // the key that an empty place in the index points at
-    uint64_t removed;     // the same for a place that was used
-    uint64_t completions; // on CQs that are gone or untracked
-    uint64_t changed;     // when an object was last made, modified or destroyed
+    uint64_t nothing;             // the key that an empty place in the index points at
+    uint64_t removed;             // the same for a place that was used
+    uint64_t completions;         // on CQs that are gone or untracked
+    uint64_t changed[KIND_COUNT]; // when an object was last made, modified or destroyed
     uint64_t last_registered;
     uint64_t refusal_count; // entries ever put in `refusals`
     uint64_t failed_attempts;

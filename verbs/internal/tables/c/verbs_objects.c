@@ -152,7 +152,7 @@ static struct object *take_slot(enum object_kind kind) {
 
 void *verbs_new(enum object_kind kind, const void *handle, uint64_t site) {
     struct object *object = take_slot(kind);
-    SUMMARY.changed = probe_tick();
+    SUMMARY.changed[kind] = probe_tick();
     if (!object) {
         SUMMARY.untracked[kind]++;
         evict(ADDRESS(handle) + kind);
@@ -174,7 +174,7 @@ void verbs_show(enum object_kind kind, struct object *object) {
 }
 
 void verbs_delete(enum object_kind kind, struct object *object) {
-    SUMMARY.changed = probe_tick();
+    SUMMARY.changed[kind] = probe_tick();
     if (!object) {
         SUMMARY.untracked[kind] -= SUMMARY.untracked[kind] > 0;
         return;

@@ -102,7 +102,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *handle, struct ibv_qp_attr *attr, int ma
     if (resets)
         qp->mask = qp->peer_qpn = qp->failure.status = 0;
     note_attributes(qp, attr, mask);
-    SUMMARY.changed = probe_tick();
+    SUMMARY.changed[KIND_QP] = probe_tick();
     return 0;
 }
 

@@ -148,7 +148,7 @@ static int flush_qp(uint64_t id, uint64_t send_tail, uint64_t recv_tail) {
     if (error)
         return -error;
     qp->state = IBV_QPS_ERR;
-    SUMMARY.changed = probe_tick();
+    SUMMARY.changed[KIND_QP] = probe_tick();
     return 1;
 }
 
