@@ -10,6 +10,8 @@ type MPI struct {
 	Library  string // such as "Open MPI v4.1.4"
 	Phase    Phase
 	Multiple bool   // it has MPI_THREAD_MULTIPLE, so any thread may call
+	Funneled bool   // it has FUNNELED or SERIALIZED, so no thread may call while another is in a call
+	Exited   bool   // it has called exit, or returned from main
 	Calls    uint64 // calls that returned, failed polls aside
 	// Completed counts finished communication: sends, receives, collectives and synchronisations.
 	Completed uint64

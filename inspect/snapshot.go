@@ -29,6 +29,7 @@ type Job struct {
 	Program  string
 	User     string
 	Launcher string
+	PID      int // the launcher's, where it runs on the machine of the observer
 	Size     int
 	Ended    bool // no rank is alive; the Snapshot holds their last state
 }
@@ -94,4 +95,24 @@ func (s *Snapshot) Rank(number int) *Rank {
 		return nil
 	}
 	return &s.Ranks[i]
+}
+
+// Unseen returns the ranks of the job that the Snapshot does not hold.
+func (s *Snapshot) Unseen() RankSet {
+	var seen RankSet
+	for i := range s.Ranks {
+		seen = seen.extend(Span{s.Ranks[i].Rank, s.Ranks[i].Rank})
+	}
+	if s.Job.Size <= 0 {
+		return nil
+	}
+	return RankSet{{0, s.Job.Size - 1}}.Without(seen)
+}
+
+// AddComm merges one member's description of a communicator into the others'. Names are local to a
+// rank, so the first one given stands.
+func (s *Snapshot) AddComm(id CommID, comm Comm) {
+	if known, seen := s.Comms[id]; !seen || known.Name == "" && comm.Name != "" {
+		s.Comms[id] = comm
+	}
 }

@@ -36,6 +36,13 @@ const (
 )
 
 const (
+	threadSingle     = 0
+	threadFunneled   = 1
+	threadSerialized = 2
+	threadMultiple   = 3
+)
+
+const (
 	waitOutside    = 0
 	waitAll        = 1
 	waitAny        = 2
@@ -202,9 +209,10 @@ type mpiSummary struct {
 	worldRank      int32
 	worldSize      int32
 	phase          uint8
-	multiple       uint8
+	threadLevel    uint8
+	exited         uint8
 	unknownAbi     uint8
-	library        [125]byte
+	library        [124]byte
 	lost           losses
 	names          uint32
 	threads        uint32

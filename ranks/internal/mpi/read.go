@@ -113,7 +113,9 @@ func (t *tables) state() *State {
 		MPI: inspect.MPI{
 			Library:  strings.Join(strings.Fields(strings.Replace(library, "Version:", "", 1)), " "),
 			Phase:    phases[t.summary.phase],
-			Multiple: t.summary.multiple != 0,
+			Multiple: t.summary.threadLevel == threadMultiple,
+			Funneled: t.summary.threadLevel == threadFunneled || t.summary.threadLevel == threadSerialized,
+			Exited:   t.summary.exited != 0,
 			Inexact:  t.summary.lost.describe(),
 			Requests: t.requests(),
 			Ledger:   t.ledger(),

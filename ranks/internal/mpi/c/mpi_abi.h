@@ -9,7 +9,7 @@
 // Every argument of a wrapped call is an integer, a pointer or a handle, and travels as a word.
 typedef uintptr_t word;
 
-enum { UNDEFINED_RANK = -32766, THREAD_MULTIPLE = 3 };
+enum { UNDEFINED_RANK = -32766 };
 
 // Room for an MPI_Status of either family.
 struct status {

@@ -23,6 +23,8 @@ enum window_tag { TAG_POST = 1, TAG_COMPLETE = 2 };
 
 enum mpi_phase { PHASE_INITIALIZING, PHASE_INITIALIZED, PHASE_FINALIZING, PHASE_FINALIZED };
 
+enum thread_level { THREAD_SINGLE, THREAD_FUNNELED, THREAD_SERIALIZED, THREAD_MULTIPLE };
+
 enum wait_mode { WAIT_OUTSIDE, WAIT_ALL, WAIT_ANY, WAIT_POLLS, WAIT_UNMODELLED };
 
 enum op_kind {
@@ -171,9 +173,10 @@ struct mpi_summary {
     int32_t world_rank;
     int32_t world_size;
     uint8_t phase;
-    uint8_t multiple;
+    uint8_t thread_level;
+    uint8_t exited;
     uint8_t unknown_abi;
-    char library[125];
+    char library[124];
     struct losses lost;
     // How much of each table has ever been used.
     uint32_t names;

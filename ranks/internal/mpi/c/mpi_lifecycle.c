@@ -56,7 +56,8 @@ static void describe_world(const struct call *c) {
     if (abi.Get_library_version(version, &length) == 0)
         probe_copy(SUMMARY.library, sizeof SUMMARY.library, version);
     abi.Query_thread(&level);
-    SUMMARY.multiple = mpi_concurrent = level == THREAD_MULTIPLE;
+    SUMMARY.thread_level = (uint8_t)level;
+    mpi_concurrent = level == THREAD_MULTIPLE;
     abi.Comm_rank(abi.world, &SUMMARY.world_rank);
     abi.Comm_size(abi.world, &SUMMARY.world_size);
     comms_start(c);
@@ -106,6 +107,12 @@ static int finalize(struct call *c) {
     SUMMARY.phase = PHASE_FINALIZED;
     STORE(mpi_attached, false);
     return result;
+}
+
+// Tells a rank that left without MPI_Finalize from one that was killed.
+static __attribute__((destructor)) void note_exit(void) {
+    if (LOAD(mpi_attached))
+        SUMMARY.exited = 1;
 }
 
 C_WRAPPERS(Init, 2, attach_and_dispatch, init)

@@ -1,0 +1,216 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"mpistuck/inspect"
+)
+
+// inbox is the outcome of matching a rank's pending receives against its backlogs. Where MPI has a
+// choice, every receive that could have been matched counts as matched.
+type inbox struct {
+	backlogs []backlog
+	exact    map[envelope]*backlog
+	matched  map[int]*backlog // by request index: a backlog that it may have taken from
+	// undecided counts, by pattern, the wildcard receives that took one of several messages.
+	undecided map[envelope]int
+}
+
+func takesMessages(op inspect.Op) bool {
+	return op == inspect.Recv || op == inspect.Probe || op == inspect.WindowStart || op == inspect.WindowWait
+}
+
+func (a *analysis) inbox(receiver int) *inbox {
+	if box := a.ledger.inboxes[receiver]; box != nil {
+		return box
+	}
+	if a.ledger.inboxes == nil {
+		a.ledger.inboxes = map[int]*inbox{}
+	}
+	box := &inbox{backlogs: a.backlogs(receiver)}
+	a.ledger.inboxes[receiver] = box
+	if len(box.backlogs) == 0 {
+		return box
+	}
+	box.exact, box.matched, box.undecided = map[envelope]*backlog{}, map[int]*backlog{}, map[envelope]int{}
+	for i := range box.backlogs {
+		box.exact[box.backlogs[i].envelope] = &box.backlogs[i]
+	}
+	requests := a.at(receiver).MPI.Requests
+	for i := range requests {
+		if takesMessages(requests[i].Op) {
+			box.match(i, &requests[i])
+		}
+	}
+	return box
+}
+
+func (box *inbox) candidates(pattern envelope) []*backlog {
+	if !pattern.wild() {
+		if b := box.exact[pattern]; b != nil && b.left > 0 {
+			return []*backlog{b}
+		}
+		return nil
+	}
+	var found []*backlog
+	for i := range box.backlogs {
+		if b := &box.backlogs[i]; b.left > 0 && pattern.fits(b.envelope) {
+			found = append(found, b)
+		}
+	}
+	return found
+}
+
+// match must see the receives in the order in which they were posted, which is MPI's.
+func (box *inbox) match(index int, request *inspect.Request) {
+	pattern := patternOf(request)
+	candidates := box.candidates(pattern)
+	available := 0
+	for _, b := range candidates {
+		available += b.left
+	}
+	if available <= box.undecided[pattern] {
+		return
+	}
+	box.matched[index] = candidates[0]
+	if request.Op == inspect.Probe {
+		return
+	}
+	for _, b := range candidates {
+		b.takers++
+	}
+	switch {
+	case request.Cancelled: // it may have taken nothing
+	case len(candidates) > 1 || box.unread(pattern) != nil:
+		box.undecided[pattern]++
+	default:
+		candidates[0].left--
+		// The message may have gone to an earlier wildcard instead, which then took no other.
+		for earlier, count := range box.undecided {
+			if count > 0 && earlier != pattern && earlier.fits(candidates[0].envelope) {
+				box.undecided[earlier]--
+			}
+		}
+	}
+}
+
+// unread returns a backlog with unknown tags that may hold a message for the pattern.
+func (box *inbox) unread(pattern envelope) *backlog {
+	for i := range box.backlogs {
+		b := &box.backlogs[i]
+		if b.tag == unreadTag && pattern.fits(envelope{b.comm, b.from, pattern.tag}) &&
+			(pattern.tag == inspect.AnyTag || b.bucket == inspect.TagBucket(pattern.tag)) {
+			return b
+		}
+	}
+	return nil
+}
+
+func ledgerBound(b *backlog, receiver int) string {
+	return fmt.Sprintf("the ledger cannot tell the tags of %d messages from rank %d to rank %d apart (it tells two in each of 16 buckets)", b.count, b.from, receiver)
+}
+
+// senders is the target of a receive.
+func (a *analysis) senders(r *rankState, request *inspect.Request) *target {
+	if request.Peer != inspect.AnyRank {
+		return a.one(request.Peer)
+	}
+	comm := a.Comms[request.Comm]
+	switch {
+	case comm.Kind != inspect.Intercomm:
+		return a.set(setKey{"any member", request.Comm}, true, func() inspect.RankSet { return comm.Members })
+	case comm.Side.Contains(r.Rank.Rank):
+		return a.set(setKey{"any of the far side", request.Comm}, true, func() inspect.RankSet { return comm.Members.Without(comm.Side) })
+	}
+	return a.set(setKey{"any of the near side", request.Comm}, true, func() inspect.RankSet { return comm.Side })
+}
+
+func (a *analysis) needOfReceive(r *rankState, index int) need {
+	request, box := &r.MPI.Requests[index], a.inbox(r.Rank.Rank)
+	if b := box.matched[index]; b != nil {
+		return need{strength: moving, on: a.one(b.from)}
+	}
+	n := need{strength: firm, on: a.senders(r, request)}
+	if request.Op == inspect.WindowStart {
+		n.strength = soft
+	}
+	if b := box.unread(patternOf(request)); b != nil {
+		n.doubt = ledgerBound(b, r.Rank.Rank)
+	} else if request.Peer != inspect.AnyRank {
+		n.doubt = a.forgotten(request.Peer, request.Comm)
+	}
+	return n
+}
+
+// forgotten says so if a rank has no record of a communicator that it belongs to.
+func (a *analysis) forgotten(rank int, comm inspect.CommID) string {
+	if a.at(rank).observed() && a.commState(rank, comm) == nil {
+		return fmt.Sprintf("rank %d has no record of %s: it has not made it yet, or freed it long ago", rank, a.CommName(comm))
+	}
+	return ""
+}
+
+func (a *analysis) needOfSend(r *rankState, index int) need {
+	request := &r.MPI.Requests[index]
+	unmatched := need{strength: soft, on: a.one(request.Peer), doubt: a.forgotten(request.Peer, request.Comm)}
+	if request.Synchronous {
+		unmatched.strength = firm
+	}
+	switch {
+	case request.Buffered:
+		return need{strength: done}
+	case !a.at(request.Peer).observed() || unmatched.doubt != "":
+		return unmatched
+	}
+	sent, box := envelope{request.Comm, r.Rank.Rank, request.Tag}, a.inbox(request.Peer)
+	b := box.exact[sent]
+	if unread := box.unread(sent); b == nil && unread != nil {
+		unmatched.doubt = ledgerBound(unread, request.Peer)
+		if slices.ContainsFunc(a.at(request.Peer).MPI.Requests, func(q inspect.Request) bool { return q.Op == inspect.Recv && patternOf(&q).fits(sent) }) {
+			return need{strength: moving, on: unmatched.on}
+		}
+		return unmatched
+	}
+	// Messages do not overtake each other, so the unmatched ones are the last to be sent.
+	if b != nil && a.sentAfter(r, index) < b.count-b.takers {
+		return unmatched
+	}
+	return need{strength: moving, on: unmatched.on}
+}
+
+// sentAfter is at most how many messages with the same envelope followed a send.
+func (a *analysis) sentAfter(r *rankState, index int) int {
+	request := &r.MPI.Requests[index]
+	bucket := inspect.TagBucket(request.Tag)
+	later := int(int64(tallyOf(a.channel(r.Rank.Rank, request.Comm, request.Peer).Sent, bucket).Count - request.Ordinal))
+	for i := index + 1; later > 0 && i < len(r.MPI.Requests); i++ {
+		other := &r.MPI.Requests[i]
+		if other.Op == inspect.Send && other.Comm == request.Comm && other.Peer == request.Peer &&
+			other.Tag != request.Tag && other.Ordinal > request.Ordinal && inspect.TagBucket(other.Tag) == bucket {
+			later--
+		}
+	}
+	return later
+}
+
+// needOfLock is soft at best, since MPI may let the call return and take the lock later.
+func (a *analysis) needOfLock(r *rankState, request *inspect.Request) need {
+	var holders []int
+	for member := range a.world(a.Comms[request.Comm].Members).All() {
+		if other := a.at(member); other != r && other.observed() && slices.ContainsFunc(other.MPI.Requests, func(held inspect.Request) bool {
+			return held.Op == inspect.WindowLock && held.Comm == request.Comm && held.Granted && (held.Exclusive || request.Exclusive) &&
+				(held.Peer == request.Peer || held.Peer == inspect.AnyRank || request.Peer == inspect.AnyRank)
+		}) {
+			holders = append(holders, member)
+		}
+	}
+	if len(holders) == 0 {
+		return need{strength: moving, on: a.senders(r, request)}
+	}
+	n := need{strength: soft, on: &target{ranks: inspect.NewRankSet(holders...), any: true}}
+	if host := a.at(request.Peer); request.Peer == inspect.AnyRank || host.Rank == nil || !a.Lead(host.Rank).InCall() {
+		n.doubt = "the lock may wait for its target to call MPI, and not for its holder"
+	}
+	return n
+}

@@ -1,0 +1,134 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"mpistuck/inspect"
+)
+
+const collectiveAdvice = "Every member of a communicator must call the same collectives in the same order, with the same " +
+	"root and size. Look for a branch, an early return or a loop count that depends on the rank."
+
+// faction is the ranks that entered one collective in one way.
+type faction struct {
+	ranks inspect.RankSet
+	call  string
+	what  string // what sets it apart, if not the call
+	site  inspect.Frame
+}
+
+// collectiveMismatches finds ranks that disagree about which collective comes next.
+func collectiveMismatches(a *analysis) {
+	var found []finding
+	for _, m := range slices.Clone(a.collectives.order) {
+		if quarrel := a.quarrelBehind(m); quarrel != nil {
+			found = append(found, a.mismatch(a.factionsOf(quarrel), inspect.NewRankSet(m.waiters...), quarrel))
+		}
+	}
+	for _, cycle := range a.cycles {
+		if factions := a.factionsIn(cycle); len(factions) > 1 {
+			found = append(found, a.mismatch(factions, cycle, nil))
+		}
+	}
+	a.report(found...)
+}
+
+// quarrelBehind returns the disagreement that explains the waits in a collective. Sizes that differ
+// and earlier disagreements often pass unnoticed, so they count only where nobody is just late.
+func (a *analysis) quarrelBehind(m *meeting) *meeting {
+	if len(m.waiters) == 0 {
+		return nil
+	}
+	hopeless := len(m.absent) == 0 || a.ranks[m.waiters[0]].doomed
+	callsDiffer := slices.ContainsFunc(m.sides, func(s *side) bool { return s.call != m.sides[0].call || s.root != m.sides[0].root })
+	if hopeless || callsDiffer {
+		earlier := a.earlierQuarrel(m)
+		if earlier != nil && (len(m.sides) > 1 || len(m.absent) == 0 || a.count(a.sideOf(m, signature{}).allOthers, (*rankState).finished, new(int)) > 0) {
+			return earlier
+		}
+	}
+	if callsDiffer || hopeless && len(m.sides) > 1 {
+		return m
+	}
+	return nil
+}
+
+func (a *analysis) factionsOf(m *meeting) []faction {
+	differ := func(value func(*side) any) bool {
+		return slices.ContainsFunc(m.sides, func(s *side) bool { return value(s) != value(m.sides[0]) })
+	}
+	calls, roots := differ(func(s *side) any { return s.call }), differ(func(s *side) any { return s.root })
+	var factions []faction
+	for _, s := range m.sides {
+		f := faction{ranks: inspect.NewRankSet(s.ranks...), call: s.call, site: s.site}
+		switch {
+		case calls:
+		case roots:
+			f.what = " with root " + inspect.PeerName(s.root)
+		default:
+			f.what = fmt.Sprintf(" with %d bytes", s.bytes)
+		}
+		factions = append(factions, f)
+	}
+	return factions
+}
+
+// factionsIn splits a cycle by collective, if it consists of nothing else.
+func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
+	var factions []faction
+	seen := map[meetingKey]bool{}
+	for rank := range cycle.All() {
+		for _, w := range a.ranks[rank].waits {
+			for _, n := range w.blockers {
+				if n.request == nil || n.request.Op != inspect.Collective {
+					return nil
+				}
+				if key := (meetingKey{n.request.Comm, n.request.Ordinal}); !seen[key] {
+					seen[key] = true
+					factions = append(factions, faction{
+						ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: n.request.Call,
+						what: " on " + a.CommName(key.comm), site: n.request.Site,
+					})
+				}
+			}
+		}
+	}
+	return factions
+}
+
+// mismatch blames all but the largest faction, or all of them if none is largest.
+func (a *analysis) mismatch(factions []faction, witnesses inspect.RankSet, quarrel *meeting) finding {
+	slices.SortStableFunc(factions, func(x, y faction) int { return x.ranks.Len() - y.ranks.Len() })
+	blamed := factions
+	if last := len(factions) - 1; factions[last].ranks.Len() > factions[last-1].ranks.Len() {
+		blamed = factions[:last]
+	}
+	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Advice: collectiveAdvice}, witnesses: witnesses}
+	for _, side := range blamed {
+		f.Culprits = append(f.Culprits, side.ranks...)
+	}
+	f.Culprits = f.Culprits.Union(nil)
+	f.describe = func(f *finding) {
+		shown := slices.Clone(factions[:min(len(factions)-1, mostLines)])
+		var clauses []string
+		for _, side := range append(shown, factions[len(factions)-1]) {
+			if side.site.Line == 0 && a.Position(a.ranks[side.ranks[0].First].Rank).Call == side.call {
+				side.site = a.Position(a.ranks[side.ranks[0].First].Rank).Site
+			}
+			clauses = append(clauses, side.ranks.Phrase()+" entered "+side.call+side.what+at(side.site))
+			f.Sites = append(f.Sites, inspect.Site{Ranks: side.ranks, Call: side.call, Frame: side.site})
+		}
+		f.Summary = capital(strings.Join(clauses[:len(clauses)-1], ", ")) + ", while " + clauses[len(clauses)-1] + "."
+		if quarrel != nil {
+			f.show(f.Culprits[0].First, inspect.MPILayer, 0, "For each of them it is collective number %d on %s.", quarrel.ordinal, a.CommName(quarrel.comm))
+			if len(quarrel.absent) > 0 {
+				f.say("%s not reached it.", capital(subject(quarrel.absent, "has", "have")))
+			}
+			a.describeGroups(f, f.Culprits.Without(f.witnesses))
+		}
+		a.describeWaits(f, f.witnesses)
+	}
+	return f
+}

@@ -1,0 +1,41 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"mpistuck/inspect"
+)
+
+// stoppedRanks finds processes that a signal or a debugger has stopped.
+func stoppedRanks(a *analysis) {
+	// A thread that a sample catches in the stop of another tool's sample has run since the last one.
+	stopped := a.where(func(r *rankState) bool {
+		return r.State == inspect.Stopped && r.stopped() || r.stopped() && a.Lead(r.Rank).Trend.InState > 0
+	})
+	if len(stopped) == 0 {
+		return
+	}
+	f := finding{Finding: inspect.Finding{Kind: inspect.RankStopped, Culprits: stopped}, witnesses: a.directWaiters(stopped)}
+	switch {
+	case stopped.Len() == len(a.Ranks):
+		f.doubt = "every rank is stopped, as when a scheduler suspends a job"
+	case len(f.witnesses) == 0:
+		f.doubt = "no rank is known to wait for it"
+	}
+	for rank := range stopped.All() {
+		if a.ranks[rank].State == inspect.Stopped {
+			f.Remedies = append(f.Remedies, inspect.Remedy{Action: inspect.Continue, Rank: rank})
+		}
+	}
+	f.describe = func(f *finding) {
+		by := "by a signal"
+		f.Advice = "Find out what stopped it: SIGSTOP, or terminal input or output from the background. SIGCONT lets it go on."
+		if len(f.Remedies) == 0 {
+			by, f.Advice = "under a debugger", "Continue or detach the debugger."
+		}
+		f.Summary = fmt.Sprintf("%s stopped %s.", capital(subject(stopped, "is", "are")), by)
+		a.describeGroups(f, stopped)
+		a.describeWaits(f, f.witnesses)
+	}
+	a.report(f)
+}

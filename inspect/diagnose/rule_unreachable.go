@@ -1,0 +1,37 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"mpistuck/inspect"
+)
+
+// unreachableRanks finds waits for ranks that were not seen. The node that does not answer
+// mpistuck often does not answer its peers either.
+func unreachableRanks(a *analysis) {
+	var found []finding
+	for _, node := range a.Unreachable {
+		var awaited []int
+		for rank := range a.world(node.Ranks).All() {
+			if len(a.targetsOf[rank]) > 0 && a.ranks[rank].Rank == nil {
+				awaited = append(awaited, rank)
+			}
+		}
+		culprits := inspect.NewRankSet(awaited...)
+		if len(culprits) == 0 {
+			continue
+		}
+		f := finding{
+			Finding:   inspect.Finding{Kind: inspect.RankUnreachable, Culprits: culprits},
+			witnesses: a.directWaiters(culprits), doubt: "a rank that was not seen proves nothing",
+		}
+		f.describe = func(f *finding) {
+			f.Summary = fmt.Sprintf("%s for %s on %s, which mpistuck could not see.", capital(subject(f.witnesses, "waits", "wait")), culprits.Phrase(), node.Host)
+			f.say("%s: %s.", node.Host, node.Why)
+			a.describeWaits(f, f.witnesses)
+			f.Advice = "Check whether that node is alive, and run mpistuck on it."
+		}
+		found = append(found, f)
+	}
+	a.report(found...)
+}

@@ -1,0 +1,188 @@
+// Package discover finds the MPI jobs on this machine, and the process of each rank.
+package discover
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+
+	"mpistuck/inspect"
+)
+
+// Job is the part of a job that is on this machine.
+type Job struct {
+	inspect.Job
+	// SlurmJob is the id of the allocation that it runs in, if any.
+	SlurmJob string
+	Members  map[int]*Process // by rank
+	// Local is set if all its ranks were started on this machine.
+	Local bool
+	// Plain is set for a verbs program that is not MPI.
+	Plain bool
+}
+
+// LocalID is the id of a job that no scheduler has numbered.
+func LocalID(pid int) string { return "pid:" + strconv.Itoa(pid) }
+
+// Jobs groups the processes into jobs, oldest first.
+func (t Table) Jobs() []*Job {
+	type key struct{ id, namespace string }
+	launched := map[key]*Job{}
+	var jobs []*Job
+	var loose []*Process
+	for _, p := range t.inOrder() {
+		l, isRank := t.launchOf(p)
+		switch {
+		case p.PID == os.Getpid():
+		case isRank && (l.variable != "SLURM_PROCID" || t.step(l) != "" && (p.UsesMPI || p.UsesVerbs)):
+			k := key{cmp.Or(t.step(l), LocalID(t.launcherOf(l).PID)), l.first.Env["PMIX_NAMESPACE"]}
+			if launched[k] == nil {
+				launched[k] = t.newJob(k.id, l)
+				jobs = append(jobs, launched[k])
+			}
+			launched[k].offer(l.rank, p)
+		case p.UsesMPI || p.UsesVerbs:
+			loose = append(loose, p)
+		}
+	}
+	for _, job := range jobs {
+		t.adoptSilent(job)
+	}
+	jobs = append(jobs, t.looseJobs(loose, jobs)...)
+	for _, job := range jobs {
+		job.describe()
+	}
+	return jobs
+}
+
+// inOrder puts every process after its ancestors.
+func (t Table) inOrder() []*Process {
+	return slices.SortedFunc(maps.Values(t), func(a, b *Process) int {
+		return cmp.Or(cmp.Compare(a.Started, b.Started), a.PID-b.PID)
+	})
+}
+
+func (t Table) newJob(id string, l launch) *Job {
+	env, launcher := l.first.Env, t.launcherOf(l)
+	job := &Job{Job: inspect.Job{ID: id, Launcher: launcher.Name, PID: launcher.PID}, SlurmJob: env["SLURM_JOB_ID"], Members: map[int]*Process{}}
+	job.Size, _ = number(env, sizeVariables...)
+	if t.step(l) != "" {
+		job.Launcher = "srun"
+		if job.Size == 0 {
+			job.Size, _ = number(env, "SLURM_STEP_NUM_TASKS")
+		}
+	}
+	local, known := number(env, localSizeVariables...)
+	job.Local = known && local == job.Size
+	return job
+}
+
+// offer keeps the best process for a rank. Wrapper scripts and the rank's own children carry its
+// variables too. The rank is the first that maps MPI or, if that is linked statically, the busiest.
+func (j *Job) offer(rank int, p *Process) {
+	current := j.Members[rank]
+	if current == nil || !current.UsesMPI && (p.UsesMPI || p.Opaque || p.UsesVerbs || !current.Opaque && !current.UsesVerbs && p.CPU >= current.CPU) {
+		j.Members[rank] = p
+	}
+}
+
+// adoptSilent gives the vacant ranks to siblings of ranks whose own variables cannot be read.
+// Launchers start ranks in order.
+func (t Table) adoptSilent(job *Job) {
+	parents := map[int]bool{}
+	for _, p := range job.Members {
+		if l, _ := t.launchOf(p); l.first != nil {
+			parents[l.first.Parent] = true
+		}
+	}
+	var silent []*Process
+	for _, p := range t.inOrder() {
+		if parents[p.Parent] && (p.Opaque || p.Zombie) {
+			silent = append(silent, p)
+		}
+	}
+	if len(silent) != job.Size-len(job.Members) {
+		return
+	}
+	for rank := 0; len(silent) > 0; rank++ {
+		if job.Members[rank] == nil {
+			job.Members[rank], silent = silent[0], silent[1:]
+		}
+	}
+}
+
+// looseJobs makes jobs of the MPI and verbs programs that no launcher started: each with its own
+// descendants. Launchers and their daemons, which may load either library, are none.
+func (t Table) looseJobs(loose []*Process, launched []*Job) []*Job {
+	launchers := map[int]bool{}
+	for _, job := range launched {
+		for _, p := range job.Members {
+			for _, above := range t.Lineage(p.PID) {
+				launchers[above.PID] = true
+			}
+		}
+	}
+	var jobs []*Job
+	for _, p := range loose {
+		at := slices.IndexFunc(jobs, func(j *Job) bool { return t.Descends(p.PID, j.PID) })
+		switch {
+		case launchers[p.PID]:
+		case at < 0:
+			jobs = append(jobs, &Job{
+				Job:      inspect.Job{ID: LocalID(p.PID), PID: p.PID},
+				SlurmJob: p.Env["SLURM_JOB_ID"], Members: map[int]*Process{0: p}, Local: true, Plain: !p.UsesMPI,
+			})
+		case jobs[at].Plain:
+			jobs[at].Members[len(jobs[at].Members)] = p
+		}
+	}
+	return jobs
+}
+
+func (j *Job) describe() {
+	ranks := slices.Sorted(maps.Keys(j.Members))
+	first := j.Members[ranks[0]]
+	j.Size = max(j.Size, ranks[len(ranks)-1]+1)
+	j.Local = j.Local || len(ranks) == j.Size
+	j.Program, j.User = first.Name, UserName(first.UID)
+}
+
+// UserName is a user's name, or else the number.
+func UserName(uid int) string {
+	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		return account.Username
+	}
+	return strconv.Itoa(uid)
+}
+
+// Around returns the jobs that a process belongs to: as a rank, a wrapper, a launcher or any other
+// ancestor, or as a rank's child. Verbs programs beneath one ancestor make one job.
+func (t Table) Around(pid int) []*Job {
+	var found []*Job
+	var plain *Job
+	for _, job := range t.Jobs() {
+		related := false
+		for _, p := range job.Members {
+			related = related || t.Descends(p.PID, pid) || t.Descends(pid, p.PID)
+		}
+		switch {
+		case !related:
+		case !job.Plain:
+			found = append(found, job)
+		case plain == nil:
+			plain = job
+		default:
+			for rank := range job.Size {
+				plain.Members[plain.Size+rank] = job.Members[rank]
+			}
+			plain.ID, plain.PID, plain.Size = LocalID(pid), pid, plain.Size+job.Size
+		}
+	}
+	if len(found) == 0 && plain != nil {
+		return []*Job{plain}
+	}
+	return found
+}

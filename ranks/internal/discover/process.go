@@ -1,0 +1,152 @@
+package discover
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"os"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"mpistuck/internal/deadline"
+)
+
+// memoryDeadline bounds the reads that need a process's address-space lock, which a thread in
+// uninterruptible sleep may hold for ever.
+const memoryDeadline = 700 * time.Millisecond
+
+// Process is what discovery knows of one process.
+type Process struct {
+	PID, Parent int
+	UID         int
+	Name        string
+	Started     uint64
+	Zombie      bool
+	CPU         uint // in clock ticks
+	memory
+}
+
+// memory is what takes the address-space lock to read.
+type memory struct {
+	// Opaque is set if it did not answer in time.
+	Opaque bool
+	// Env holds the variables that launchers set, and no others.
+	Env       map[string]string
+	UsesMPI   bool
+	UsesVerbs bool
+}
+
+// Table is the processes of this machine by pid.
+type Table map[int]*Process
+
+// Scan lists all processes, and looks inside those for which wanted holds.
+func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return nil, err
+	}
+	table := Table{}
+	for _, proc := range all {
+		if p := readProcess(proc); p != nil {
+			table[p.PID] = p
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, memoryDeadline+time.Duration(len(table))*2*time.Millisecond)
+	defer cancel()
+	var group sync.WaitGroup
+	for _, p := range table {
+		if p.Zombie || !wanted(table, p) {
+			continue
+		}
+		group.Go(func() {
+			var err error
+			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID), nil })
+			p.Opaque = err != nil
+		})
+	}
+	group.Wait()
+	return table, nil
+}
+
+func readProcess(proc procfs.Proc) *Process {
+	const kernelThread = 0x00200000
+	stat, err := proc.Stat()
+	if err != nil || stat.Flags&kernelThread != 0 {
+		return nil
+	}
+	folder, err := os.Stat("/proc/" + strconv.Itoa(proc.PID))
+	if err != nil {
+		return nil
+	}
+	return &Process{
+		PID: proc.PID, Parent: stat.PPID, UID: int(folder.Sys().(*syscall.Stat_t).Uid), Name: stat.Comm,
+		Started: stat.Starttime, Zombie: stat.State == "Z" && stat.NumThreads <= 1, CPU: stat.UTime + stat.STime,
+	}
+}
+
+func readMemory(pid int) memory {
+	folder := "/proc/" + strconv.Itoa(pid)
+	environ, _ := os.ReadFile(folder + "/environ")
+	m := memory{Env: launcherVariables(environ)}
+	maps, _ := os.Open(folder + "/maps")
+	if maps != nil {
+		m.UsesMPI, m.UsesVerbs = scanMaps(maps)
+		_ = maps.Close()
+	}
+	m.UsesVerbs = m.UsesVerbs && !m.UsesMPI && hasVerbsDevice(folder)
+	return m
+}
+
+var mpiLibrary = regexp.MustCompile(`^lib(mpi|mpich|mpi_abi|mpi_ibm|mpi_(cray|gnu|intel|nvidia|aocc|amd)[_0-9]*)\.so`)
+
+// IsMPILibrary reports whether a file is the main library of an MPI.
+func IsMPILibrary(file string) bool {
+	return strings.Contains(file, "/libmpi") && mpiLibrary.MatchString(path.Base(file))
+}
+
+func scanMaps(maps *os.File) (usesMPI, usesVerbs bool) {
+	for lines := bufio.NewScanner(maps); lines.Scan(); {
+		line := lines.Bytes()
+		if bytes.Contains(line, []byte("/libmpi")) && IsMPILibrary(string(line)) {
+			return true, false
+		}
+		usesVerbs = usesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
+	}
+	return false, usesVerbs
+}
+
+func hasVerbsDevice(folder string) bool {
+	descriptors, _ := os.ReadDir(folder + "/fd")
+	for _, fd := range descriptors {
+		if target, _ := os.Readlink(folder + "/fd/" + fd.Name()); strings.HasPrefix(target, "/dev/infiniband/") {
+			return true
+		}
+	}
+	return false
+}
+
+// Lineage returns a process and its ancestors, nearest first.
+func (t Table) Lineage(pid int) []*Process {
+	var line []*Process
+	for p := t[pid]; p != nil && len(line) <= len(t); p = t[p.Parent] {
+		line = append(line, p)
+	}
+	return line
+}
+
+// Descends reports whether a process is the ancestor, or lies beneath it.
+func (t Table) Descends(pid, ancestor int) bool {
+	for _, p := range t.Lineage(pid) {
+		if p.PID == ancestor {
+			return true
+		}
+	}
+	return false
+}

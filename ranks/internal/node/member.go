@@ -1,0 +1,143 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"sync"
+
+	"mpistuck/inspect"
+	"mpistuck/internal/probe"
+	"mpistuck/ranks/internal/discover"
+	"mpistuck/ranks/internal/mpi"
+	"mpistuck/ranks/internal/sampler"
+)
+
+// member is the process of one rank.
+type member struct {
+	rank, pid   int
+	started     uint64
+	program     string
+	plain       bool // not an MPI program
+	provisional bool // it had not loaded MPI, so it may be a wrapper script
+
+	mutex   sync.Mutex
+	segment *probe.Segment   // stays open, to keep the last state of a rank that dies
+	process *sampler.Process // the latest sample of it alive
+	last    reading
+}
+
+// reading is one rank's share of a Snapshot.
+type reading struct {
+	inspect.Rank
+	worldSize int
+	stacks    map[inspect.StackID]inspect.Stack
+	comms     map[inspect.CommID]inspect.Comm
+}
+
+func (m *member) close() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.segment != nil {
+		m.segment.Close()
+		m.segment = nil
+	}
+}
+
+func (n *Node) read(ctx context.Context, m *member, full bool) reading {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	r := reading{Rank: inspect.Rank{Rank: m.rank, Host: n.host, PID: m.pid, Started: m.started, Program: m.program}}
+	process, err := n.sampler.Sample(ctx, m.pid)
+	switch {
+	case err != nil || process.Started != 0 && process.Started != m.started:
+		return m.remains(r, inspect.Gone)
+	case process.State.Dead():
+		return m.remains(r, process.State)
+	}
+	m.process = process
+	r.State, r.Held, r.Threads, r.Unobserved = process.State, process.Held, process.Threads, process.Unobserved
+	r.stacks = n.stacks.withoutProbeFrames(r.Threads, process.Stacks)
+	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return path.Base(file) == probe.LibraryName })
+	if m.segment == nil && (r.Probed || len(process.Libraries) == 0) {
+		m.segment, _ = probe.Open(m.pid)
+		r.Probed = r.Probed || m.segment != nil
+	}
+	var unobserved []inspect.Unobserved
+	r.Verbs, unobserved = n.verbs.Read(ctx, m.pid, m.segment, process.Locate, full)
+	r.Unobserved = append(r.Unobserved, unobserved...)
+	m.readMPI(&r)
+	r.Now = inspect.Stamp(probe.Now())
+	m.last = r
+	return r
+}
+
+// remains is what is left of a rank that has ended: its last stacks, and the probe's final tables.
+func (m *member) remains(r reading, state inspect.State) reading {
+	r.State, r.Now, r.Probed = state, inspect.Stamp(probe.Now()), m.last.Probed
+	r.Threads, r.stacks = slices.Clone(m.last.Threads), m.last.stacks
+	for i := range r.Threads {
+		r.Threads[i].State, r.Threads[i].Syscall, r.Threads[i].Wchan = state, nil, ""
+	}
+	if m.segment != nil {
+		m.readMPI(&r)
+	}
+	r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "present state", Why: "the process has ended; any stacks are from the last sample before"})
+	return r
+}
+
+func (m *member) readMPI(r *reading) {
+	var state *mpi.State
+	err := probe.ErrAbsent
+	if m.segment != nil {
+		state, err = mpi.Read(m.segment, m.process.Locate)
+	}
+	if err != nil {
+		m.explainNoMPI(r, err)
+	} else {
+		r.MPI, r.comms, r.worldSize = &state.MPI, state.Known, state.Size
+		for _, tid := range state.Threads() {
+			if r.Thread(tid) == nil && len(r.Threads) == 0 {
+				r.Threads = append(r.Threads, inspect.Thread{TID: tid, State: r.State})
+			}
+		}
+		for i := range r.Threads {
+			state.Describe(&r.Threads[i])
+		}
+		if state.Size > 0 && state.Rank != m.rank {
+			r.MPI.Inexact = "its launcher and its MPI disagree about its rank, as when srun is given the wrong --mpi"
+		}
+	}
+	if m.segment == nil {
+		return
+	}
+	if control := r.Thread(m.segment.ControlThread()); control != nil {
+		control.Library = true
+	}
+}
+
+func (m *member) explainNoMPI(r *reading, err error) {
+	missing := inspect.Unobserved{What: "MPI requests and progress engine", Why: err.Error()}
+	inCall := false
+	for _, stack := range r.stacks {
+		call, _ := stack.MPICall()
+		inCall = inCall || call != ""
+	}
+	switch {
+	case m.plain:
+		return
+	case !errors.Is(err, probe.ErrAbsent):
+	case !r.Probed:
+		missing.Why, missing.Fix = "the job was started without the probe", `start it with "mpistuck run -- COMMAND"`
+	case !slices.ContainsFunc(m.process.Libraries, discover.IsMPILibrary):
+		missing.Why = "no shared MPI library is loaded: MPI is linked statically, where the probe cannot see it, or is not loaded yet"
+		missing.Fix = "link the program with the shared MPI library"
+	case inCall:
+		missing.Why = "the probe could not set itself up, and said why on the job's standard error, or the program uses MPI sessions"
+	default:
+		r.MPI = &inspect.MPI{Phase: inspect.NotStarted}
+		return
+	}
+	r.Unobserved = append(r.Unobserved, missing)
+}

@@ -1,0 +1,171 @@
+// Package node observes, and acts on, the ranks of one job that run on this machine.
+package node
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/discover"
+	"mpistuck/ranks/internal/sampler"
+	"mpistuck/verbs"
+)
+
+const (
+	// rankDeadline bounds the reading of one rank. What has not answered by then is unobserved.
+	rankDeadline = 3 * time.Second
+	// parallelRanks is well above the number of cores, since a reader mostly waits for a thread to stop.
+	parallelRanks = 16
+)
+
+// Finder looks for the job afresh. It returns nil once the job is gone.
+type Finder func(context.Context) *discover.Job
+
+// Node is one job's ranks on this machine.
+type Node struct {
+	host    string
+	find    Finder
+	sampler *sampler.Sampler
+	verbs   *verbs.Reader
+	stacks  stackCache
+
+	round sync.Mutex // held for a whole sample
+	job   *discover.Job
+	last  *inspect.Snapshot
+
+	mutex   sync.Mutex
+	members map[int]*member
+}
+
+// Hostname is this machine's short name.
+func Hostname() string {
+	name, _ := os.Hostname()
+	short, _, _ := strings.Cut(name, ".")
+	return short
+}
+
+// New begins to watch a job. find serves to pick up ranks that start later.
+func New(host string, job *discover.Job, find Finder) *Node {
+	n := &Node{host: host, find: find, sampler: sampler.New(), verbs: verbs.NewReader(), members: map[int]*member{}}
+	n.adopt(job)
+	return n
+}
+
+// Close lets go of every rank.
+func (n *Node) Close() {
+	for _, m := range n.all() {
+		m.close()
+	}
+	n.sampler.Close()
+}
+
+func (n *Node) all() []*member {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	return slices.SortedFunc(maps.Values(n.members), func(a, b *member) int { return a.rank - b.rank })
+}
+
+func (n *Node) adopt(job *discover.Job) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.job != nil {
+		job.Size, job.Local = max(job.Size, n.job.Size), job.Local && job.Size >= n.job.Size
+	}
+	n.job = job
+	for rank, p := range job.Members {
+		old := n.members[rank]
+		if old != nil && (old.pid == p.PID || !old.provisional) {
+			old.provisional = old.provisional && !p.UsesMPI
+			continue
+		}
+		if old != nil {
+			old.close()
+			n.sampler.Forget(old.pid)
+		}
+		n.members[rank] = &member{rank: rank, pid: p.PID, started: p.Started, program: p.Name, plain: job.Plain, provisional: !p.UsesMPI && !job.Plain}
+	}
+}
+
+// incomplete reports whether a rank may be missing, or a wrapper may still stand in for one.
+func (n *Node) incomplete() bool {
+	members := n.all()
+	return n.job.Local && len(members) < n.job.Size || slices.ContainsFunc(members, func(m *member) bool { return m.provisional })
+}
+
+// Sample observes every rank once, and those in detail in full. Trends are left to the caller.
+func (n *Node) Sample(ctx context.Context, detail inspect.RankSet) *inspect.Snapshot {
+	n.round.Lock()
+	defer n.round.Unlock()
+	if n.last != nil && n.incomplete() {
+		if job := n.find(ctx); job != nil {
+			n.adopt(job)
+		}
+	}
+	s := &inspect.Snapshot{
+		Job: n.job.Job, Time: time.Now(), Stacks: map[inspect.StackID]inspect.Stack{}, Comms: map[inspect.CommID]inspect.Comm{},
+		Nodes: []inspect.Node{{Host: n.host, Ports: n.verbs.BeginRound(ctx)}},
+	}
+	members := n.all()
+	readings := make([]reading, len(members))
+	var group errgroup.Group
+	group.SetLimit(parallelRanks)
+	for i, m := range members {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, rankDeadline)
+			defer cancel()
+			readings[i] = n.read(ctx, m, detail.Contains(m.rank))
+			return nil
+		})
+	}
+	_ = group.Wait()
+	s.Job.Ended = true
+	for _, r := range readings {
+		s.Ranks = append(s.Ranks, r.Rank)
+		s.Job.Ended = s.Job.Ended && r.State.Dead()
+		s.Job.Size = max(s.Job.Size, r.worldSize)
+		maps.Copy(s.Stacks, r.stacks)
+		for id, comm := range r.comms {
+			s.AddComm(id, comm)
+		}
+	}
+	if n.job.Local && s.Job.Size == n.job.Size {
+		n.addVanished(s)
+	}
+	n.last = s
+	return s
+}
+
+// addVanished accounts for the ranks that have no process. Once any rank is past MPI_Init they
+// have all been started, so the missing ones have ended.
+func (n *Node) addVanished(s *inspect.Snapshot) {
+	missing := s.Unseen()
+	if len(missing) == 0 {
+		return
+	}
+	if !slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return pastInit(s, &r) }) {
+		s.Unreachable = append(s.Unreachable, inspect.Unreachable{Host: n.host, Ranks: missing, Why: "no process was found: not started yet, or ended before MPI_Init"})
+		return
+	}
+	for rank := range missing.All() {
+		s.Ranks = append(s.Ranks, inspect.Rank{
+			Rank: rank, Host: n.host, State: inspect.Gone,
+			Unobserved: []inspect.Unobserved{{What: "last state", Why: "the process ended before mpistuck attached"}},
+		})
+	}
+	slices.SortFunc(s.Ranks, func(a, b inspect.Rank) int { return a.Rank - b.Rank })
+}
+
+func pastInit(s *inspect.Snapshot, r *inspect.Rank) bool {
+	if r.MPI != nil {
+		return r.MPI.Phase != inspect.NotStarted && r.MPI.Phase != inspect.Initializing
+	}
+	call := s.Position(r).Call
+	return call != "" && !strings.HasPrefix(call, "MPI_Init")
+}

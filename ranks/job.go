@@ -1,0 +1,66 @@
+// Package ranks reaches the ranks of a running job: it finds them, samples them and acts on them.
+package ranks
+
+import (
+	"context"
+	"sync"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/discover"
+	"mpistuck/ranks/internal/node"
+	"mpistuck/ranks/internal/tracer"
+)
+
+// ServeIfHelper must be the first call in main. In a helper process it never returns.
+func ServeIfHelper() { tracer.ServeIfHelper() }
+
+// reach is a way to the ranks of a job.
+type reach interface {
+	// Sample takes one round, all of which begins after the call and ends before it returns.
+	Sample(ctx context.Context, detail inspect.RankSet) *inspect.Snapshot
+	Close()
+}
+
+// Job is a running job that mpistuck is attached to.
+type Job struct {
+	reach reach
+
+	mutex sync.Mutex // held for a whole round, so that rounds never overlap
+	last  *inspect.Snapshot
+}
+
+// Attach finds a job. Nothing is done to it yet.
+func Attach(ctx context.Context, target Target) (*Job, error) {
+	found, err := findLocal(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	again := func(ctx context.Context) *discover.Job {
+		job, _ := findLocal(ctx, Target{JobID: found.ID})
+		return job
+	}
+	return &Job{reach: node.New(node.Hostname(), found, again)}, nil
+}
+
+// Sample observes every rank, and those in detail in full. Trends are since the sample before.
+func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snapshot, error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	s := j.reach.Sample(ctx, detail)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	unexplained := s.Unseen()
+	for _, known := range s.Unreachable {
+		unexplained = unexplained.Without(known.Ranks)
+	}
+	if len(unexplained) > 0 {
+		s.Unreachable = append(s.Unreachable, inspect.Unreachable{Host: "other nodes", Ranks: unexplained, Why: "they do not run on a node that mpistuck reached"})
+	}
+	s.Follow(j.last)
+	j.last = s
+	return s, nil
+}
+
+// Close lets go of the job.
+func (j *Job) Close() { j.reach.Close() }

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/diagnose"
+	"mpistuck/ranks"
+	"mpistuck/ui/internal/report"
+)
+
+const defaultWindow = time.Second
+
+func dumpCommand() *cobra.Command {
+	c := &cobra.Command{
+		Use:   "dump [TARGET]",
+		Short: "Write one report on a job",
+		Long: "Watches a job for a moment and writes one report.\n\n" + targetHelp + `
+
+The exit status is 0 if the job is progressing, 3 if it is proven stuck, and 4 if some ranks
+are waiting and nothing is proven.`,
+	}
+	target := addTargetFlags(c)
+	format := addChoiceFlag(c, "format", "text", report.Formats, "the report's form")
+	var only rankSetFlag
+	c.Flags().Var(&only, "ranks", "show these ranks in full, such as 0-3,7")
+	window := c.Flags().Duration("window", defaultWindow, "how long to watch for progress; 0 takes a single sample")
+	c.RunE = func(c *cobra.Command, args []string) error {
+		if *window < 0 {
+			return usageError("--window cannot be negative; 0 takes a single sample")
+		}
+		job, err := target.attach(c, args)
+		if err != nil {
+			return err
+		}
+		defer job.Close()
+		s, err := watch(c.Context(), job, *window, only.RankSet)
+		if err != nil {
+			return err
+		}
+		return writeReport(c, s, format.value, only)
+	}
+	return c
+}
+
+// watch samples a job at both ends of a window. The second sample has the likely culprits in full.
+func watch(ctx context.Context, job *ranks.Job, window time.Duration, detail inspect.RankSet) (*inspect.Snapshot, error) {
+	s, err := job.Sample(ctx, detail)
+	if err == nil && window > 0 && !s.Job.Ended {
+		select {
+		case <-time.After(window):
+		case <-ctx.Done():
+		}
+		s, err = job.Sample(ctx, detail.Union(likelyCulprits(s)))
+	}
+	if err == nil && s.Job.Ended {
+		return nil, errors.New("the job ended while mpistuck was watching it, so there is nothing to diagnose")
+	}
+	return s, err
+}
+
+func likelyCulprits(s *inspect.Snapshot) inspect.RankSet {
+	const most = 8
+	var culprits inspect.RankSet
+	for _, finding := range diagnose.Diagnose(s).Findings {
+		if both := culprits.Union(finding.Culprits); both.Len() <= most {
+			culprits = both
+		}
+	}
+	return culprits
+}
+
+func writeReport(c *cobra.Command, s *inspect.Snapshot, format string, only rankSetFlag) error {
+	if err := only.check(s.Job); err != nil {
+		return err
+	}
+	diagnosis := diagnose.Diagnose(s)
+	if err := report.Write(c.OutOrStdout(), format, s, diagnosis, report.Options{Ranks: only.RankSet}); err != nil {
+		return err
+	}
+	switch diagnosis.Verdict {
+	case inspect.Stuck:
+		return &exitError{status: exitStuck}
+	case inspect.Waiting:
+		return &exitError{status: exitWaiting}
+	}
+	return nil
+}
