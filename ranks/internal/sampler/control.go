@@ -20,36 +20,29 @@ var (
 // fails, the process runs on.
 func (s *Sampler) Hold(ctx context.Context, pid int) error {
 	t := s.target(pid)
-	if !t.stepping.TryLock() {
+	if t.stepping.Load() {
 		return fmt.Errorf("holding pid %d: %w", pid, tracer.ErrStepping)
 	}
-	defer t.stepping.Unlock()
-	t.holding.Lock()
-	defer t.holding.Unlock()
-	return s.hold(ctx, t, pid)
-}
-
-func (s *Sampler) hold(ctx context.Context, t *target, pid int) error {
-	if err := s.tracer.Hold(ctx, pid); err != nil {
-		// The hold may have come about just as ctx ended.
-		_ = s.release(ctx, t, pid)
+	if err := s.stopAll(ctx, pid); err != nil {
 		return fmt.Errorf("holding pid %d: %w", pid, err)
 	}
 	t.held.Store(true)
 	return nil
 }
 
+func (s *Sampler) stopAll(ctx context.Context, pid int) error {
+	err := s.tracer.Hold(ctx, pid)
+	if err != nil {
+		// The hold may have come about just as ctx ended.
+		_ = s.Release(ctx, pid)
+	}
+	return err
+}
+
 // Release lets a process go, and cancels its step. It does nothing to one that is not held. If ctx
 // ends first, the release still takes place.
 func (s *Sampler) Release(ctx context.Context, pid int) error {
-	t := s.target(pid)
-	t.holding.Lock()
-	defer t.holding.Unlock()
-	return s.release(ctx, t, pid)
-}
-
-func (s *Sampler) release(ctx context.Context, t *target, pid int) error {
-	t.held.Store(false)
+	s.target(pid).held.Store(false)
 	if err := s.tracer.Release(ctx, pid); err != nil {
 		return fmt.Errorf("releasing pid %d: %w", pid, err)
 	}

@@ -154,6 +154,22 @@ func TestBlockedStepIsCancelled(t *testing.T) {
 	}
 }
 
+func TestReleaseEndsAStep(t *testing.T) {
+	s := start(t, build(t, "waits.c"))
+	s.asleep()
+	s.hold()
+	result := make(chan error)
+	go func() {
+		_, err := s.StepLine(t.Context(), s.PID, s.PID, inTestdata)
+		result <- err
+	}()
+	s.until("the step blocks", func(p *Process) bool { return p.Held && p.State == inspect.Sleeping })
+	s.release()
+	if err := <-result; !errors.Is(err, ErrNotHeld) || s.asleep().Held || s.Output() != "ready\n" {
+		t.Errorf("got %v, and the output %q", err, s.Output())
+	}
+}
+
 func TestStepsCancelledAtAnyMoment(t *testing.T) {
 	s := start(t, build(t, "steps.c"))
 	s.hold()

@@ -171,3 +171,21 @@ func TestProcessUnderGDB(t *testing.T) {
 		t.Errorf("hold: %v", err)
 	}
 }
+
+// BenchmarkStop reports how long a running thread is stopped, as that thread measures it.
+func BenchmarkStop(b *testing.B) {
+	s := start(b, build(b, "gaps.c", "-O2"))
+	for b.Loop() {
+		s.sample()
+		time.Sleep(time.Millisecond)
+	}
+	var gaps []float64
+	for line := range strings.FieldsSeq(s.Output()) {
+		if gap, err := strconv.ParseFloat(line, 64); err == nil {
+			gaps = append(gaps, gap/1000)
+		}
+	}
+	slices.Sort(gaps)
+	b.ReportMetric(gaps[len(gaps)/2], "median-µs")
+	b.ReportMetric(gaps[len(gaps)*9/10], "p90-µs")
+}

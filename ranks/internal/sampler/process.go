@@ -14,7 +14,7 @@ import (
 
 // Process is one sample. Its stacks and libraries are shared with other samples, and must not be changed.
 type Process struct {
-	State      inspect.State // the most telling of its threads' states
+	State      inspect.State // the most telling of its threads' states; empty if it has never answered
 	Started    uint64        // 0 if the process has never answered
 	Held       bool          // by this Sampler
 	Threads    []inspect.Thread
@@ -62,7 +62,7 @@ func (t *target) newProcess(found *survey) *Process {
 	p := &Process{Stacks: map[inspect.StackID]inspect.Stack{}, target: t, layout: t.layout.Load()}
 	if found != nil {
 		p.State, p.Started = found.state(), found.started
-		p.Held = t.held.Load() && !p.State.Dead()
+		p.Held = t.held.Load() && (found.has(inspect.Traced) || t.stepping.Load())
 	}
 	if p.layout != nil {
 		p.Libraries = p.layout.libraries

@@ -30,8 +30,7 @@ type target struct {
 
 	locateStuck atomic.Bool
 	held        atomic.Bool
-	stepping    sync.Mutex // for the whole of a step
-	holding     sync.Mutex // keeps the hold after a step from undoing a release
+	stepping    atomic.Bool
 	survey      atomic.Pointer[survey]
 	layout      atomic.Pointer[layout]
 	sleepers    sync.Map // tid → *sighting

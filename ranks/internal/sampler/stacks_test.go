@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,15 +78,18 @@ func TestSyscalls(t *testing.T) {
 	s := start(t, build(t, "waits.c"))
 	check := func(p *Process) {
 		for name, want := range map[string]string{
-			"sleep": "clock_nanosleep 16m40s", "poll": "poll forever 3=pipe", "ppoll": "ppoll 15m0s 3=pipe",
+			"sleep": "clock_nanosleep minutes", "poll": "poll forever 3=pipe", "ppoll": "ppoll minutes 3=pipe",
 			"select": "pselect6 forever 3=pipe", "epoll": "epoll_wait 13m20s 3=pipe", "read": "read forever 3=pipe",
 			"mutex": "futex forever mutex of app", "robust": "futex forever mutex of app", "inherit": "futex forever mutex of app",
 			"condition": "futex forever", "app": "futex forever join of sleep", "large": "pause forever",
 		} {
 			thread := named(t, p, name)
-			// An interruption writes the time that is left over the time that was given.
-			if got := summary(p, thread.Syscall); got != want && !(name == "sleep" || name == "ppoll") || thread.Wchan == "" ||
-				strings.Fields(got)[0] != strings.Fields(want)[0] {
+			// After an interruption these two hold the time that is left, and not the time that was given.
+			got := summary(p, thread.Syscall)
+			if name == "sleep" || name == "ppoll" {
+				got = regexp.MustCompile(`\d+m\d+s`).ReplaceAllString(got, "minutes")
+			}
+			if got != want || thread.Wchan == "" {
 				t.Errorf("%s: got %q in %q, want %q", name, got, thread.Wchan, want)
 			}
 		}

@@ -1,6 +1,7 @@
 package sampler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,41 +47,31 @@ func (s *Sampler) step(ctx context.Context, thread task.ID, move func(*stepper) 
 
 func (s *Sampler) loosened(ctx context.Context, thread task.ID, move func(*stepper) error) (inspect.Stack, error) {
 	t := s.target(thread.PID)
-	if !t.stepping.TryLock() {
-		return inspect.Stack{}, tracer.ErrStepping
-	}
-	defer t.stepping.Unlock()
 	if !t.held.Load() {
 		return inspect.Stack{}, ErrNotHeld
 	}
-	stack, err := through(ctx, t.moving, func() (inspect.Stack, error) {
-		st := &stepper{ctx: ctx, sampler: s, thread: thread}
-		if err := st.arrive(s.tracer.Capture(ctx, thread)); err != nil {
-			return inspect.Stack{}, err
-		}
-		if err := s.tracer.Loosen(ctx, thread); err != nil {
-			return inspect.Stack{}, err
-		}
-		if err := move(st); err != nil {
-			return inspect.Stack{}, err
-		}
-		stack := st.layout.Stack(st.frames, st.truncated)
-		stack.Frames = stack.Frames[st.unentered:]
-		return stack, nil
-	})
-	// The helper must have heard that the step is cancelled before it is asked to hold again.
-	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), reholdLimit)
+	if !t.stepping.CompareAndSwap(false, true) {
+		return inspect.Stack{}, tracer.ErrStepping
+	}
+	defer t.stepping.Store(false)
+	st := &stepper{ctx: ctx, sampler: s, thread: thread}
+	stack, err := through(ctx, t.moving, func() (inspect.Stack, error) { return st.run(move) })
+	return stack, cmp.Or(s.holdAgain(ctx, t, thread.PID), err)
+}
+
+func (s *Sampler) holdAgain(ctx context.Context, t *target, pid int) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reholdLimit)
 	defer cancel()
-	_, _ = through(limit, t.moving, func() (struct{}, error) { return struct{}{}, nil })
-	t.holding.Lock()
-	defer t.holding.Unlock()
+	// The helper must have heard that the step is cancelled before it is asked to hold.
+	_, _ = through(ctx, t.moving, func() (struct{}, error) { return struct{}{}, nil })
 	if !t.held.Load() {
-		return stack, ErrNotHeld
+		return ErrNotHeld
 	}
-	if holdErr := s.hold(limit, t, thread.PID); holdErr != nil {
-		return stack, holdErr
+	err := s.stopAll(ctx, pid)
+	if err == nil && !t.held.Load() { // a release came in between
+		return cmp.Or(s.Release(ctx, pid), ErrNotHeld)
 	}
-	return stack, err
+	return err
 }
 
 // stepper follows one thread through a step.
@@ -92,6 +83,21 @@ type stepper struct {
 	frames    []unwind.Frame
 	truncated error
 	unentered int // inlined calls that start where the step ended, and are left off its stack
+}
+
+func (st *stepper) run(move func(*stepper) error) (inspect.Stack, error) {
+	if err := st.arrive(st.sampler.tracer.Capture(st.ctx, st.thread)); err != nil {
+		return inspect.Stack{}, err
+	}
+	if err := st.sampler.tracer.Loosen(st.ctx, st.thread); err != nil {
+		return inspect.Stack{}, err
+	}
+	if err := move(st); err != nil {
+		return inspect.Stack{}, err
+	}
+	stack := st.layout.Stack(st.frames, st.truncated)
+	stack.Frames = stack.Frames[st.unentered:]
+	return stack, nil
 }
 
 // arrive unwinds the thread where a move has left it.

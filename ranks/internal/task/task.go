@@ -31,7 +31,7 @@ func List(pid int) ([]ID, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer dir.Close()
+	defer func() { _ = dir.Close() }()
 	names, err := dir.Readdirnames(-1)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func ReadFile(path string, buf []byte) ([]byte, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer unix.Close(fd)
+	defer func() { _ = unix.Close(fd) }()
 	for {
 		buf = slices.Grow(buf, 256)
 		n, err := unix.Read(fd, buf[len(buf):cap(buf)])

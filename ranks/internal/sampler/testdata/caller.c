@@ -3,7 +3,7 @@
 int exported(void);
 
 int main(void) {
-  puts("ready");
-  fflush(stdout);
-  return exported() + 1; // @main
+    puts("ready");
+    fflush(stdout);
+    return exported() + 1; // @main
 }
