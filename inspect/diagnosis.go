@@ -86,6 +86,7 @@ const (
 	RDMALayer     Layer = "RDMA"
 	CQLayer       Layer = "CQs"
 	MemoryLayer   Layer = "Memory"
+	ProcessLayer  Layer = "Process"
 )
 
 // Site is a place in the program at which some ranks made a call.

@@ -21,6 +21,7 @@ type Snapshot struct {
 	Stacks      map[StackID]Stack
 	Comms       map[CommID]Comm
 	Unreachable []Unreachable
+	History     History
 }
 
 // Job identifies a set of ranks that were launched together.
@@ -66,6 +67,7 @@ type Rank struct {
 	Threads    []Thread // the main thread first
 	MPI        *MPI
 	Verbs      *Verbs
+	Process    *Process
 	Unobserved []Unobserved
 	Trend      Trend
 }

@@ -17,13 +17,17 @@ func ServeIfHelper() { tracer.ServeIfHelper() }
 // reach is a way to the ranks of a job.
 type reach interface {
 	// Sample takes one round, all of which begins after the call and ends before it returns.
-	Sample(ctx context.Context, detail inspect.RankSet) *inspect.Snapshot
+	Sample(ctx context.Context, request node.Request) *inspect.Snapshot
+	// Do carries out an order on the nodes that have its ranks. It may be called during a round.
+	Do(ctx context.Context, order node.Order) (node.Answer, error)
 	Close()
 }
 
 // Job is a running job that mpistuck is attached to.
 type Job struct {
-	reach reach
+	reach   reach
+	actor   actorState
+	journal journal
 
 	mutex sync.Mutex // held for a whole round, so that rounds never overlap
 	last  *inspect.Snapshot
@@ -46,7 +50,7 @@ func Attach(ctx context.Context, target Target) (*Job, error) {
 func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snapshot, error) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	s := j.reach.Sample(ctx, detail)
+	s := j.reach.Sample(ctx, node.Request{Detail: detail, Record: j.journal.recording()})
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -58,6 +62,7 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 		s.Unreachable = append(s.Unreachable, inspect.Unreachable{Host: "other nodes", Ranks: unexplained, Why: "they do not run on a node that mpistuck reached"})
 	}
 	s.Follow(j.last)
+	j.journal.add(s)
 	j.last = s
 	return s, nil
 }

@@ -15,14 +15,18 @@ import (
 var rules = []func(*analysis){
 	deadRanks,
 	stoppedRanks,
+	verbsFaults,
+	sleepingEngines,
 	lockWaits,
 	collectiveMismatches,
 	messageMismatches,
 	finishedPeers,
 	deadlocks,
 	unreachableRanks,
+	divergentStacks,
 	stragglers,
 	transportStalls,
+	verbsNotes,
 }
 
 // analysis is the work on one Snapshot. Its slices are indexed by rank.
@@ -32,6 +36,7 @@ type analysis struct {
 
 	ledger      ledger
 	collectives collectives
+	verbs       verbsWaits
 	sets        map[setKey]*target
 	waiters     map[*target][]int // the ranks that wait on a target, in any way
 	targetsOf   [][]*target       // the targets that a rank is in
@@ -70,6 +75,9 @@ func certaintyOf(f *inspect.Finding) certainty {
 func Diagnose(s *inspect.Snapshot) inspect.Diagnosis {
 	a := newAnalysis(s)
 	a.readWaits()
+	a.readVerbsWaits()
+	a.readStackWaits()
+	a.indexWaiters()
 	a.reduceLikely()
 	a.reduceCertain()
 	for _, rule := range rules {

@@ -164,6 +164,9 @@ func (a *analysis) proveThread(p *proof, r *rankState, t *inspect.Thread, thread
 		p.await(n, false, threads[lock.Owner])
 		return
 	}
+	if a.proveVerbsWait(p, n, r, t) || a.proveSleepingEngine(p, n, r, t) {
+		return
+	}
 	for _, w := range r.waits {
 		if w.thread == t {
 			a.proveWait(p, n, w)

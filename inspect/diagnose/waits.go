@@ -97,7 +97,6 @@ func (a *analysis) readWaits() {
 			}
 		}
 	}
-	a.indexWaiters()
 }
 
 func (a *analysis) staysInCall(r *rankState, t *inspect.Thread) bool {

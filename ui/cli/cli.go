@@ -82,6 +82,9 @@ func rootCommand() *cobra.Command {
 		runCommand(),
 		envCommand(),
 	)
+	root.AddCommand(actionCommands()...)
+	root.AddCommand(traceCommands()...)
+	root.AddCommand(doctorCommands()...)
 	return root
 }
 

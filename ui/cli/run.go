@@ -57,6 +57,7 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 		if err != nil {
 			return err
 		}
+		args, settings = ranks.ProbeLaunch(c.Context(), args, settings)
 		for _, setting := range settings {
 			name, value, _ := strings.Cut(setting, "=")
 			if err := os.Setenv(name, value); err != nil {

@@ -26,12 +26,15 @@ type member struct {
 	segment *probe.Segment   // stays open, to keep the last state of a rank that dies
 	process *sampler.Process // the latest sample of it alive
 	last    reading
+	control control
+	tape    tape
 }
 
 // reading is one rank's share of a Snapshot.
 type reading struct {
 	inspect.Rank
 	worldSize int
+	history   inspect.History
 	stacks    map[inspect.StackID]inspect.Stack
 	comms     map[inspect.CommID]inspect.Comm
 }
@@ -39,16 +42,21 @@ type reading struct {
 func (m *member) close() {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
+	m.letGo()
 	if m.segment != nil {
 		m.segment.Close()
 		m.segment = nil
 	}
 }
 
-func (n *Node) read(ctx context.Context, m *member, full bool) reading {
+func (n *Node) read(ctx context.Context, m *member, request Request) reading {
+	full := request.Detail.Contains(m.rank)
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	r := reading{Rank: inspect.Rank{Rank: m.rank, Host: n.host, PID: m.pid, Started: m.started, Program: m.program}}
+	if m.control.lent() {
+		return m.last
+	}
 	process, err := n.sampler.Sample(ctx, m.pid)
 	switch {
 	case err != nil || process.Started != 0 && process.Started != m.started:
@@ -69,7 +77,9 @@ func (n *Node) read(ctx context.Context, m *member, full bool) reading {
 	r.Unobserved = append(r.Unobserved, unobserved...)
 	m.readMPI(&r)
 	r.Now = inspect.Stamp(probe.Now())
+	m.markHeld(&r)
 	m.last = r
+	r.history = m.readHistory(request.Record)
 	return r
 }
 

@@ -99,8 +99,14 @@ func (n *Node) incomplete() bool {
 	return n.job.Local && len(members) < n.job.Size || slices.ContainsFunc(members, func(m *member) bool { return m.provisional })
 }
 
-// Sample observes every rank once, and those in detail in full. Trends are left to the caller.
-func (n *Node) Sample(ctx context.Context, detail inspect.RankSet) *inspect.Snapshot {
+// Request says what a sample is to hold.
+type Request struct {
+	Detail inspect.RankSet // the ranks to observe in full
+	Record bool            // gather the operations since the sample before
+}
+
+// Sample observes every rank once. Trends are left to the caller.
+func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	n.round.Lock()
 	defer n.round.Unlock()
 	if n.last != nil && n.incomplete() {
@@ -120,12 +126,12 @@ func (n *Node) Sample(ctx context.Context, detail inspect.RankSet) *inspect.Snap
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, rankDeadline)
 			defer cancel()
-			readings[i] = n.read(ctx, m, detail.Contains(m.rank))
+			readings[i] = n.read(ctx, m, request)
 			return nil
 		})
 	}
 	_ = group.Wait()
-	s.Job.Ended = true
+	s.Job.Ended, s.History = true, gatherHistory(readings)
 	for _, r := range readings {
 		s.Ranks = append(s.Ranks, r.Rank)
 		s.Job.Ended = s.Job.Ended && r.State.Dead()

@@ -21,6 +21,7 @@ type Detail struct {
 // Layers are the layers of a rank, from the program down.
 var Layers = []inspect.Layer{
 	inspect.StackLayer, inspect.ProgressLayer, inspect.MPILayer, inspect.RDMALayer, inspect.CQLayer, inspect.MemoryLayer,
+	inspect.ProcessLayer,
 }
 
 // Layer returns the lines of one of Layers.
@@ -33,6 +34,8 @@ func (d Detail) Layer(layer inspect.Layer) []Line {
 		lines = d.progress()
 	case inspect.MPILayer:
 		lines = d.mpi()
+	case inspect.ProcessLayer:
+		lines = d.process()
 	default:
 		lines = d.verbs(layer)
 	}
@@ -53,6 +56,7 @@ var gapWords = map[inspect.Layer][]string{
 	inspect.RDMALayer:     {"rdma", "verbs", "qp", "work request", "cm ", "port"},
 	inspect.CQLayer:       {"rdma", "verbs", "cq"},
 	inspect.MemoryLayer:   {"rdma", "verbs", "memory", "registration", "limit"},
+	inspect.ProcessLayer:  {"variable", "setting", "socket", "python"},
 }
 
 // gaps lists what was not seen of a layer. One that is empty with no reason of its own gets them all.

@@ -22,6 +22,7 @@ type jsonRank struct {
 	MPI        *jsonMPI         `json:"mpi,omitempty"`
 	Threads    []jsonThread     `json:"threads,omitempty"`
 	Verbs      *jsonVerbs       `json:"verbs,omitempty"`
+	Process    *jsonProcess     `json:"process,omitempty"`
 	Unobserved []jsonUnobserved `json:"unobserved"`
 }
 
@@ -169,7 +170,7 @@ func (r report) rank(rank *inspect.Rank) jsonRank {
 	out := jsonRank{
 		Rank: rank.Rank, Host: rank.Host, PID: rank.PID, Started: rank.Started, Program: rank.Program,
 		State: rank.State, Activity: at.Activity, Probed: rank.Probed, Held: rank.Held,
-		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank),
+		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank), Process: processJSON(rank),
 		Threads:    each(rank.Threads, func(t inspect.Thread) jsonThread { return r.thread(rank, &t) }),
 		Unobserved: each(rank.Unobserved, func(u inspect.Unobserved) jsonUnobserved { return jsonUnobserved{u.What, u.Why, u.Fix} }),
 	}

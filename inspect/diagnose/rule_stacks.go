@@ -1,0 +1,5 @@
+package diagnose
+
+func (a *analysis) readStackWaits() {}
+
+func divergentStacks(*analysis) {}

@@ -1,0 +1,39 @@
+package inspect
+
+import "time"
+
+// History is what happened between the round before and this one.
+type History struct {
+	// Operations are gathered only while recording. They are in the order of their times.
+	Operations []Operation
+	Lost       uint64 // operations that the probe's ring dropped
+	Log        []LogEntry
+}
+
+// Operation is the beginning or end of an MPI call or RDMA work request.
+type Operation struct {
+	Rank   int
+	Time   time.Time // on the observer's clock
+	Layer  Layer     // MPILayer or RDMALayer
+	Name   string    // such as MPI_Send or RDMA_WRITE
+	Ends   bool
+	Object uint64 // the thread or QP
+}
+
+// LogEntry is something that the user did to the job, with what came of it.
+type LogEntry struct {
+	Time time.Time
+	Text string
+}
+
+// Timeline is a recorded job: its Snapshots in order, of which there is at least one.
+type Timeline interface {
+	Len() int
+	// Time is quick, and reads no Snapshot.
+	Time(i int) time.Time
+	// At returns a Snapshot with its trends, as it was seen live. The caller must not change it.
+	At(i int) (*Snapshot, error)
+	// Stalled returns the first Snapshot after which the ranks that wait at the end made no
+	// progress, or false if none waits.
+	Stalled() (int, bool)
+}

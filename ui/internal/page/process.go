@@ -1,0 +1,3 @@
+package page
+
+func (d Detail) process() []Line { return nil }

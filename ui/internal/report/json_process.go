@@ -1,0 +1,7 @@
+package report
+
+import "mpistuck/inspect"
+
+type jsonProcess struct{}
+
+func processJSON(*inspect.Rank) *jsonProcess { return nil }
