@@ -13,7 +13,8 @@ const (
 	sectionCore  = 0
 	sectionMPI   = 1
 	sectionVerbs = 2
-	sectionCount = 3
+	sectionRing  = 3
+	sectionCount = 4
 )
 
 const (

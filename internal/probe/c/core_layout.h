@@ -12,7 +12,7 @@ enum segment_constants {
     TICK_MILLISECONDS = 100,
 };
 
-enum section_id { SECTION_CORE, SECTION_MPI, SECTION_VERBS, SECTION_COUNT };
+enum section_id { SECTION_CORE, SECTION_MPI, SECTION_VERBS, SECTION_RING, SECTION_COUNT };
 
 enum gate_kind { GATE_CALL = 1, GATE_PROGRESS = 2, GATE_VERB = 4 };
 
