@@ -53,12 +53,13 @@ func Binary(t testing.TB) string {
 }
 
 // BuildProgram compiles a source file with debug information, unless the cache has the result.
-// Headers beside the source count as part of it. Every program is named "app", so that a name can
+// Headers beside the source and above it count as part of it. Every program is named "app", so that a name can
 // give nothing away.
 func BuildProgram(compiler, source string, flags ...string) (string, error) {
 	key := sha256.New()
 	headers, _ := filepath.Glob(filepath.Join(filepath.Dir(source), "*.h"))
-	for _, file := range append(headers, source) {
+	shared, _ := filepath.Glob(filepath.Join(filepath.Dir(source), "..", "*.h"))
+	for _, file := range slices.Concat(headers, shared, []string{source}) {
 		text, err := os.ReadFile(file)
 		if err != nil {
 			return "", err
@@ -79,7 +80,7 @@ func BuildProgram(compiler, source string, flags ...string) (string, error) {
 	}
 	defer func() { _ = os.RemoveAll(draft) }()
 	build := exec.Command(compiler, slices.Concat([]string{"-g", "-o", "app", source}, flags)...)
-	build.Dir = draft
+	build.Dir, build.Env = draft, Environment()
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%s %s: %w\n%s", compiler, source, err, output)
 	}

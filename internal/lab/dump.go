@@ -67,6 +67,10 @@ type Finding struct {
 	Culprits, Blocked        []int
 	Evidence                 []string
 	Remedies                 []struct{ Action string }
+	Sites                    []struct {
+		File string
+		Line int
+	}
 }
 
 // Rank is one of a Report's ranks.

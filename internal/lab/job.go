@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,8 +14,12 @@ import (
 	"time"
 )
 
-// Patience bounds every wait for a condition. It is long because the guest is slow.
-const Patience = 2 * time.Minute
+// Patience bounds every wait for a condition. It is long because the guest is slow. LAB_PATIENCE
+// shortens it, to see a failure sooner.
+var Patience = func() time.Duration {
+	given, _ := time.ParseDuration(os.Getenv("LAB_PATIENCE"))
+	return cmp.Or(given, 2*time.Minute)
+}()
 
 // Eventually waits until the condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {

@@ -2,9 +2,11 @@ package lab
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -38,6 +40,7 @@ func MPIs() []MPI {
 
 // EachMPI runs a subtest for each of MPIs.
 func EachMPI(t *testing.T, test func(*testing.T, MPI)) {
+	Real(t)
 	for _, mpi := range MPIs() {
 		t.Run(mpi.Name, func(t *testing.T) { test(t, mpi) })
 	}
@@ -48,6 +51,10 @@ func (m MPI) Program(t testing.TB, source string, flags ...string) []string {
 	t.Helper()
 	switch filepath.Ext(source) {
 	case ".py":
+		// A first run may have to build mpi4py, which is no part of the job.
+		if output, err := exec.Command(m.Python, "-c", "import mpi4py").CombinedOutput(); err != nil {
+			t.Fatalf("%s has no mpi4py: %v\n%s", m.Python, err, output)
+		}
 		return []string{m.Python, source}
 	case ".f90":
 		return []string{Compile(t, m.FC, source, append([]string{"-fallow-argument-mismatch"}, flags...)...)}
@@ -62,6 +69,29 @@ func (m MPI) Launch(ranks int, program ...string) []string {
 	return slices.Concat([]string{"nice", "-n", "19"}, m.Launcher, []string{"-n", strconv.Itoa(ranks)}, program)
 }
 
+// SurviveFlags are the launcher's flags that let a job outlive a killed rank.
+func (m MPI) SurviveFlags(t testing.TB) []string {
+	t.Helper()
+	switch version := RunCommand(t, nil, m.Launcher[0], "--version").Stdout; {
+	case strings.Contains(version, "HYDRA"):
+		return []string{"-disable-auto-cleanup"}
+	case strings.Contains(version, ") 4."):
+		return []string{"--enable-recovery"}
+	}
+	return []string{"--runtime-options", "recoverable"}
+}
+
+// Real marks a test that starts real jobs, which the quick run leaves out.
+func Real(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it starts real jobs")
+	}
+}
+
+// Soak reports whether the long forms of the tests are wanted.
+func Soak() bool { return os.Getenv("LAB_SOAK") == "1" }
+
 // Environment is this process's, with settings that keep a job on loopback and let it have more
 // ranks than cores. Variables that are already set win.
 func Environment() []string {
@@ -71,6 +101,7 @@ func Environment() []string {
 		"OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_mpi_yield_when_idle=1",
 		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^tcp,openib,ofi,uct", "OMPI_MCA_oob_tcp_if_include=lo",
 		"UCX_TLS=self,sm", "HYDRA_IFACE=lo", "FI_PROVIDER=shm,sockets", "FI_SOCKETS_IFACE=lo",
+		"OMPI_CC=gcc", "OMPI_CXX=g++", "OMPI_FC=gfortran", "MPICH_CC=gcc", "MPICH_CXX=g++", "MPICH_FC=gfortran",
 		"MPISTUCK_CACHE=" + Cache("probe"),
 	}, os.Environ()...)
 }
