@@ -1,0 +1,43 @@
+PREFIX ?= /usr/local
+GOLANGCI_LINT := build/bin/golangci-lint
+export CGO_ENABLED := 0
+
+.PHONY: build demo quick test test-conda soak bench lint clean
+
+build: ## Build build/mpistuck
+	go build -o build/mpistuck .
+
+demo: build ## Start a real deadlocked MPI job and open the live view on it
+	fixtures/lab/install-packages demo
+	build/mpistuck demo
+
+quick: ## Run the tests that start no job, in seconds
+	go test -short ./...
+
+test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
+	fixtures/lab/install-packages test
+	go test -count=1 -timeout 40m ./...
+
+test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
+	fixtures/lab/install-packages test
+	mpis=$$(fixtures/lab/conda-mpis) && LAB_MPIS=$$mpis go test -count=1 -timeout 40m ./fixtures/local -run 'TestHangs|TestHealthy'
+
+soak: ## Run all tests in their long forms
+	fixtures/lab/install-packages test
+	LAB_SOAK=1 go test -count=1 -timeout 4h ./...
+
+bench: ## Measure each figure beside its baseline; the machine should be idle
+	fixtures/lab/install-packages test
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 1h ./... | grep -Ev '^(\?|PASS|ok|goos|goarch|pkg|cpu)'
+
+lint: $(GOLANGCI_LINT) ## Check the Go, C and shell sources
+	fixtures/lab/install-packages lint
+	go vet ./...
+	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
+	.ci/lint-c-and-shell
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+clean:
+	rm -rf build
