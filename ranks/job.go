@@ -67,5 +67,15 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 	return s, nil
 }
 
+// commandOn returns the command that runs another on a rank's host, in the user's terminal.
+func (j *Job) commandOn(host string, command []string) []string {
+	if remote, is := j.reach.(interface {
+		Interactive(host string, command []string) []string
+	}); is {
+		return remote.Interactive(host, command)
+	}
+	return command
+}
+
 // Close lets go of the job.
 func (j *Job) Close() { j.reach.Close() }
