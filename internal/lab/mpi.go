@@ -15,13 +15,13 @@ type MPI struct {
 	Name        string
 	CC, CXX, FC string
 	Launcher    []string
-	Python      string
+	Python      string // empty if there is no mpi4py for this very library
 }
 
 // Debian's two MPIs.
 var (
 	OpenMPI = MPI{"openmpi", "mpicc.openmpi", "mpicxx.openmpi", "mpif90.openmpi", []string{"mpirun.openmpi"}, "/usr/bin/python3"}
-	MPICH   = MPI{"mpich", "mpicc.mpich", "mpicxx.mpich", "mpif90.mpich", []string{"mpiexec.mpich"}, Path("fixtures/lab/python-mpich")}
+	MPICH   = MPI{"mpich", "mpicc.mpich", "mpicxx.mpich", "mpif90.mpich", []string{"mpiexec.mpich"}, ""}
 )
 
 // MPIs returns Debian's, or else those installed under the prefixes that LAB_MPIS lists like a PATH.
@@ -51,11 +51,7 @@ func (m MPI) Program(t testing.TB, source string, flags ...string) []string {
 	t.Helper()
 	switch filepath.Ext(source) {
 	case ".py":
-		// A first run may have to build mpi4py, which is no part of the job.
-		if output, err := exec.Command(m.Python, "-c", "import mpi4py").CombinedOutput(); err != nil {
-			t.Fatalf("%s has no mpi4py: %v\n%s", m.Python, err, output)
-		}
-		return []string{m.Python, source}
+		return []string{m.python(t), source}
 	case ".f90":
 		return []string{Compile(t, m.FC, source, append([]string{"-fallow-argument-mismatch"}, flags...)...)}
 	case ".cpp":
@@ -64,9 +60,32 @@ func (m MPI) Program(t testing.TB, source string, flags ...string) []string {
 	return []string{Compile(t, m.CC, source, append([]string{"-pthread"}, flags...)...)}
 }
 
-// Launch returns the command that starts a job. Waiting ranks spin, so they get a low priority.
+// python gives Debian's MPICH, which has no mpi4py, the Python and MPICH of conda-forge. Its launcher
+// can start those.
+func (m MPI) python(t testing.TB) string {
+	t.Helper()
+	if m.Python != "" {
+		return m.Python
+	}
+	return filepath.Join(Conda(t, "mpich"), "bin", "python3")
+}
+
+// Conda returns the prefix of one of conda-forge's MPIs, and installs it if need be.
+func Conda(t testing.TB, name string) string {
+	t.Helper()
+	if _, err := exec.LookPath("micromamba"); err != nil && os.Getenv("CI") == "" {
+		t.Skip("it needs micromamba, to install conda-forge's " + name)
+	}
+	if output, err := exec.Command(Path("fixtures/lab/conda-mpis"), name).CombinedOutput(); err != nil {
+		t.Fatalf("installing %s: %v\n%s", name, err, output)
+	}
+	return Cache("conda", name)
+}
+
+// Launch returns the command that starts a job. Waiting ranks spin, so they get a lower priority,
+// though not so low that they starve beside a compiler.
 func (m MPI) Launch(ranks int, program ...string) []string {
-	return slices.Concat([]string{"nice", "-n", "19"}, m.Launcher, []string{"-n", strconv.Itoa(ranks)}, program)
+	return slices.Concat([]string{"nice", "-n", "5"}, m.Launcher, []string{"-n", strconv.Itoa(ranks)}, program)
 }
 
 // SurviveFlags are the launcher's flags that let a job outlive a killed rank.
