@@ -8,6 +8,15 @@ type History struct {
 	Operations []Operation
 	Lost       uint64 // operations that the probe's ring dropped
 	Log        []LogEntry
+
+	// The rest is set only in a recording.
+
+	// Source holds the lines around the culprits' calls, by file and line number. It is not nil in a
+	// recording, whose paths mean nothing on the machine that reads it.
+	Source map[string]map[int]string
+	// Carried are ranks that had long been waiting and had not changed. Their counters, rates and
+	// innermost frames are those of a sample up to 30 s earlier.
+	Carried RankSet
 }
 
 // Operation is the beginning or end of an MPI call or RDMA work request.

@@ -20,15 +20,30 @@ func dumpCommand() *cobra.Command {
 
 The exit status is 0 if the job is progressing, 3 if it is proven stuck, and 4 if some ranks
 are waiting and nothing is proven.`,
+		Example: "  mpistuck dump 48213 > report.txt\n  mpistuck dump --trace night.trace --at 03:15",
 	}
 	target := addTargetFlags(c)
 	format := addChoiceFlag(c, "format", "text", report.Formats, "the report's form")
 	var only rankSetFlag
 	c.Flags().Var(&only, "ranks", "show these ranks in full, such as 0-3,7")
 	window := c.Flags().Duration("window", defaultWindow, "how long to watch for progress; 0 takes a single sample")
+	recording := c.Flags().String("trace", "", "report on the recording in this `FILE`, and not on a running job")
+	at := addTimeFlag(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
-		if *window < 0 {
+		given := c.Flags().Changed
+		switch {
+		case *window < 0:
 			return usageError("--window cannot be negative; 0 takes a single sample")
+		case given("trace") && (len(args) > 0 || given("pid") || given("window")):
+			return usageError("--trace reads a recording, so it takes no job id, --pid or --window")
+		case given("trace"):
+			s, err := readMoment(c, *recording, at)
+			if err != nil {
+				return err
+			}
+			return writeReport(c, s, format.value, only)
+		case given("at"):
+			return usageError("--at names a moment of a recording, so it needs --trace FILE")
 		}
 		job, err := target.attach(c, args)
 		if err != nil {

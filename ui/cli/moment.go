@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/trace"
+)
+
+// timeFlag names a moment of a recording. Unset, it is the last in which the job was running.
+type timeFlag struct {
+	text string
+	find func(*trace.Reader) (int, error)
+}
+
+func addTimeFlag(c *cobra.Command) *timeFlag {
+	var flag timeFlag
+	c.Flags().Var(&flag, "at", "a moment of the recording: 90s (from its start), -5m (from its end), 03:15:00, start, end or stall")
+	return &flag
+}
+
+func (f *timeFlag) String() string { return f.text }
+func (*timeFlag) Type() string     { return "TIME" }
+
+func (f *timeFlag) Set(text string) error {
+	f.text = text
+	switch text {
+	case "start":
+		f.find = func(*trace.Reader) (int, error) { return 0, nil }
+	case "end":
+		f.find = func(r *trace.Reader) (int, error) { return r.Len() - 1, nil }
+	case "stall":
+		f.find = findStall
+	default:
+		when := parseMoment(text)
+		if when == nil {
+			return errors.New(`write a time such as 90s, -5m, 03:15:00, "2026-03-01 03:15", start, end or stall`)
+		}
+		f.find = func(r *trace.Reader) (int, error) { return findMoment(r, text, when) }
+	}
+	return nil
+}
+
+func findStall(r *trace.Reader) (int, error) {
+	i, stalled := r.Stalled()
+	if !stalled {
+		return 0, errors.New("no rank is waiting at the end of the recording, so it has no stall; name a time instead")
+	}
+	// The sample after it is the first to show that nothing moved.
+	return min(i+1, r.Len()-1), nil
+}
+
+// span is a stretch of time that a user named: all of the second 03:15:00, say. One with no length
+// means the nearest sample.
+type span struct {
+	from   time.Time
+	length time.Duration
+}
+
+// parseMoment returns nil for a text that is no time.
+func parseMoment(text string) func(first, last time.Time) span {
+	offset := text
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		offset += "s"
+	}
+	if offset, err := time.ParseDuration(offset); err == nil {
+		return func(first, last time.Time) span {
+			if text[0] == '-' {
+				return span{from: last.Add(offset)}
+			}
+			return span{from: first.Add(offset)}
+		}
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.TimeOnly, "15:04"} {
+		t, err := time.ParseInLocation(layout, text, time.Local)
+		if err != nil {
+			continue
+		}
+		return func(first, _ time.Time) span {
+			named := span{from: t}
+			if t.Nanosecond() == 0 {
+				named.length = time.Second - 1
+			}
+			if t.Year() == 0 { // the first time that the clock shows this
+				year, month, day := first.Date()
+				named.from = time.Date(year, month, day, t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), time.Local)
+				if named.from.Add(time.Minute).Before(first) {
+					named.from = named.from.AddDate(0, 0, 1)
+				}
+			}
+			return named
+		}
+	}
+	return nil
+}
+
+func findMoment(r *trace.Reader, text string, when func(first, last time.Time) span) (int, error) {
+	first, last := r.Time(0), r.Time(r.Len()-1)
+	named := when(first, last)
+	// "--at 10s" should suit a recording of 10 s, whose last sample may be a little earlier.
+	slack := max(time.Second, last.Sub(r.Time(max(0, r.Len()-2))))
+	if named.from.Before(first.Add(-slack)) || named.from.After(last.Add(slack)) {
+		return 0, usageError("--at %s is outside the recording, which runs for %s from %s to %s", text,
+			last.Sub(first).Round(time.Second), first.Format(time.DateTime), last.Format(time.DateTime+" MST"))
+	}
+	if named.length == 0 {
+		return r.Nearest(named.from), nil
+	}
+	return r.Find(named.from.Add(named.length)), nil
+}
+
+// openTrace opens a recording, and warns if it is not whole.
+func openTrace(c *cobra.Command, path string) (*trace.Reader, error) {
+	r, err := trace.Open(path)
+	if err == nil && r.Warning() != "" {
+		note(c.ErrOrStderr(), "warning: %s", r.Warning())
+	}
+	return r, err
+}
+
+func readMoment(c *cobra.Command, path string, at *timeFlag) (*inspect.Snapshot, error) {
+	r, err := openTrace(c, path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	return at.read(c, r)
+}
+
+// read returns the snapshot that the flag names, or the last good one before it.
+func (f *timeFlag) read(c *cobra.Command, r *trace.Reader) (s *inspect.Snapshot, err error) {
+	var i int
+	if f.find != nil {
+		if i, err = f.find(r); err != nil {
+			return nil, err
+		}
+	} else if i = r.Final(); i < r.Len()-1 {
+		note(c.ErrOrStderr(), "the job had ended by %s; this is the last moment before, and --at end shows what it left", r.Time(i+1).Format(time.DateTime))
+	}
+	if s, i, err = r.Before(i); s != nil && err != nil {
+		note(c.ErrOrStderr(), "warning: %v; this is the last good frame before that, at %s", err, r.Time(i).Format(time.DateTime))
+		return s, nil
+	}
+	return s, err
+}

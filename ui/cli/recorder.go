@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/diagnose"
+	"mpistuck/inspect/trace"
+	"mpistuck/ranks"
+	"mpistuck/ui/internal/page"
+)
+
+// excerpts remembers the source around culprits' calls, so that each place is read once.
+type excerpts map[inspect.Frame]map[int]string
+
+// added returns the snapshot with the source lines that a report on it would show.
+func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snapshot {
+	const reach, mostPlaces, mostRemembered = 4, 16, 1000
+	if len(e) > mostRemembered {
+		clear(e)
+	}
+	recorded, places := *s, 0
+	recorded.History.Source = map[string]map[int]string{}
+	for _, finding := range d.Findings {
+		for _, site := range finding.Sites {
+			if places++; places > mostPlaces {
+				return &recorded
+			}
+			at := site.Frame
+			if e[at] == nil {
+				e[at] = page.ReadSource(at.File).Excerpt(at.Line, reach)
+			}
+			if recorded.History.Source[at.File] == nil {
+				recorded.History.Source[at.File] = map[int]string{}
+			}
+			maps.Copy(recorded.History.Source[at.File], e[at])
+		}
+	}
+	return &recorded
+}
+
+// observer samples a job for a recording.
+type observer struct {
+	job      *ranks.Job
+	culprits inspect.RankSet
+	excerpts excerpts
+}
+
+func newObserver(job *ranks.Job) *observer { return &observer{job: job, excerpts: excerpts{}} }
+
+// sample returns a snapshot as it was seen and as it is to be recorded. The culprits of the sample
+// before are in full.
+func (o *observer) sample(ctx context.Context, detail inspect.RankSet) (seen, recorded *inspect.Snapshot, d inspect.Diagnosis, err error) {
+	if seen, err = o.job.Sample(ctx, detail.Union(o.culprits)); err != nil {
+		return nil, nil, d, err
+	}
+	d, o.culprits = diagnose.Diagnose(seen), likelyCulprits(seen)
+	return seen, o.excerpts.added(seen, d), d, nil
+}
+
+// numbered calls create with name, then with name-2 and so on, until the name is free.
+func numbered(name string, create func(name string) error) (string, error) {
+	for n, tried := 2, name; ; n, tried = n+1, fmt.Sprintf("%s-%d", name, n) {
+		if err := create(tried); !errors.Is(err, fs.ErrExist) {
+			return tried, err
+		}
+	}
+}
+
+// fileStem names the files that mpistuck writes unasked, after the job and the time.
+func fileStem(job inspect.Job) string {
+	id := strings.Map(func(r rune) rune {
+		if strings.ContainsRune("0123456789._abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", r) {
+			return r
+		}
+		return '-'
+	}, job.ID)
+	if id != "" {
+		id = id[:min(len(id), 40)] + "-"
+	}
+	return "mpistuck-" + id + time.Now().Format("20060102-150405")
+}
+
+// switchedRecorder samples a job for the live view, and records while it is switched on.
+type switchedRecorder struct {
+	observer *observer
+
+	mutex   sync.Mutex // not held while sampling, so that the switch answers at once
+	job     inspect.Job
+	writer  *trace.Writer
+	path    string
+	failure error // why the recording stopped by itself, until someone has been told
+}
+
+func newSwitchedRecorder(job *ranks.Job) *switchedRecorder {
+	return &switchedRecorder{observer: newObserver(job)}
+}
+
+// Sample is the job's. If the trace cannot be written, the recording stops, and the snapshot's log
+// says why. Calls must not overlap.
+func (r *switchedRecorder) Sample(ctx context.Context, detail inspect.RankSet) (s *inspect.Snapshot, err error) {
+	r.mutex.Lock()
+	on := r.writer != nil
+	r.mutex.Unlock()
+	var recorded *inspect.Snapshot
+	if on {
+		s, recorded, _, err = r.observer.sample(ctx, detail)
+	} else {
+		s, err = r.observer.job.Sample(ctx, detail)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.job = s.Job; !on || r.writer == nil {
+		return s, nil
+	}
+	if err := r.writer.Append(recorded); err != nil {
+		_ = r.stop()
+		r.failure = stoppedRecording(err)
+		s.History.Log = append(slices.Clip(s.History.Log), inspect.LogEntry{Time: time.Now(), Text: r.failure.Error()})
+	}
+	return s, nil
+}
+
+// Record starts a new trace in the working folder, or finishes it, and returns its path.
+func (r *switchedRecorder) Record(on bool) (path string, err error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	switch {
+	case !on:
+		return r.path, r.stop()
+	case r.writer != nil:
+		return r.path, nil
+	}
+	stem, err := numbered(fileStem(r.job), func(stem string) (err error) {
+		r.writer, err = trace.Create(stem+traceSuffix, trace.Options{MaxSize: defaultMaxSize})
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	r.path, r.failure = stem+traceSuffix, nil
+	r.observer.job.GatherOperations(true)
+	return r.path, nil
+}
+
+// Close finishes a recording that is on.
+func (r *switchedRecorder) Close() error {
+	_, err := r.Record(false)
+	return err
+}
+
+func (r *switchedRecorder) stop() (err error) {
+	if err, r.failure = r.failure, nil; r.writer != nil {
+		r.observer.job.GatherOperations(false)
+		err, r.writer = r.writer.Close(), nil
+	}
+	return err
+}
