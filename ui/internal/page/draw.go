@@ -8,8 +8,8 @@ import (
 
 // Every character that a view draws with, above the ASCII that stands in for it.
 const (
-	drawing = "─│╭╮╰╯├┤▸▾▶◀✖●·≠█░▁▂▃▄▅▆▇↑↓←→"
-	standIn = "-|++++++>v><X*.!#._.,:=+*^v<>"
+	drawing = "─│╭╮╰╯├┤┬┴┼━┃▌▸▾▶◀›✖●○·≠█░▁▂▃▄▅▆▇↑↓←→"
+	standIn = "-|+++++++++=#>+-><>X*o.!#._.,:=+*^v<>"
 )
 
 var plainDrawing = func() *strings.Replacer {
@@ -47,8 +47,9 @@ func gauge(part, whole float64, width int) Span {
 func Sparkline(values []float64) Span {
 	levels := []rune("·▁▂▃▄▅▆▇")
 	line := make([]rune, len(values))
+	largest := slices.Max(append([]float64{0}, values...))
 	for i, value := range values {
-		line[i] = levels[cells(value, slices.Max(values), len(levels)-1)]
+		line[i] = levels[cells(value, largest, len(levels)-1)]
 	}
 	return Accent.Of(string(line))
 }

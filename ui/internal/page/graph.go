@@ -10,6 +10,14 @@ import (
 type Graph struct {
 	Nodes []inspect.RankSet
 	Edges [][]Edge // by node
+
+	home map[int]int // the node of each rank that waits
+}
+
+// Home returns the node of a rank that waits.
+func (g Graph) Home(rank int) (node int, waits bool) {
+	node, waits = g.home[rank]
+	return node, waits
 }
 
 // Edge is one wait, with the nodes that hold the awaited ranks.
@@ -23,8 +31,8 @@ const mostFanOut = 8
 
 // NewGraph makes a node of each set of ranks that wait alike, and of awaited ranks that do not wait.
 func NewGraph(waits []inspect.Wait) Graph {
-	var g Graph
 	index, home := map[string]int{}, map[int]int{}
+	g := Graph{home: home}
 	node := func(ranks inspect.RankSet) int {
 		key := ranks.String()
 		if _, known := index[key]; !known {

@@ -24,17 +24,33 @@ const (
 	Good
 	Warn
 	Bad
-	Chosen // under the cursor
+)
+
+// Ground is what lies behind some text.
+type Ground uint8
+
+// The grounds.
+const (
+	Bare   Ground = iota
+	Lit           // under the cursor
+	Filled        // a badge, in the colour of its tone
 )
 
 // Span is clean text in one tone.
 type Span struct {
-	text string
-	Tone Tone
+	text   string
+	Tone   Tone
+	Ground Ground
 }
 
 // Of returns the text in this tone.
-func (t Tone) Of(text string) Span { return Span{clean.Text(text), t} }
+func (t Tone) Of(text string) Span { return Span{text: clean.Text(text), Tone: t} }
+
+// On returns the span on a ground.
+func (s Span) On(ground Ground) Span {
+	s.Ground = ground
+	return s
+}
 
 // Ofs is Of with a format.
 func (t Tone) Ofs(format string, args ...any) Span { return t.Of(fmt.Sprintf(format, args...)) }
@@ -76,6 +92,8 @@ type Line struct {
 	// Prose may be wrapped, with later rows indented by Hang.
 	Prose bool
 	Hang  int
+	// Continues is set on the later rows of wrapped prose.
+	Continues bool
 }
 
 // Row returns a line that is never wrapped.
@@ -113,6 +131,12 @@ func (l Line) After(spans ...Span) Line {
 	return l
 }
 
+// Then returns the line with spans put after it.
+func (l Line) Then(spans ...Span) Line {
+	l.Spans = append(l.Spans[:len(l.Spans):len(l.Spans)], spans...)
+	return l
+}
+
 // Window returns exactly width cells of the line, from the given cell on.
 func (l Line) Window(from, width int) Line {
 	var spans []Span
@@ -120,6 +144,9 @@ func (l Line) Window(from, width int) Line {
 		whole := span.Width()
 		if from > 0 {
 			span.text = ansi.TruncateLeft(span.text, from, "")
+			if rest := whole - from; rest > 0 && span.Width() > rest { // half of a wide character is left
+				span.text = " " + ansi.TruncateLeft(span.text, 2, "")
+			}
 			from -= whole
 		}
 		if width <= 0 {
@@ -165,12 +192,12 @@ func (l Line) wrap(width int) []Line {
 		for word := range strings.SplitAfterSeq(span.text, " ") {
 			if used > hang && used+ansi.StringWidth(strings.TrimRight(word, " ")) > width {
 				rows = append(rows, row)
-				row.Spans, used = []Span{Gap(hang)}, hang
+				row.Spans, row.Continues, used = []Span{Gap(hang)}, true, hang
 			}
-			if last := len(row.Spans) - 1; last >= 0 && row.Spans[last].Tone == span.Tone {
+			if last := len(row.Spans) - 1; last >= 0 && row.Spans[last].Tone == span.Tone && row.Spans[last].Ground == span.Ground {
 				row.Spans[last].text += word
 			} else {
-				row.Spans = append(row.Spans, Span{word, span.Tone})
+				row.Spans = append(row.Spans, Span{word, span.Tone, span.Ground})
 			}
 			used += ansi.StringWidth(word)
 		}

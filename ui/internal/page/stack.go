@@ -75,7 +75,6 @@ type Tree struct {
 	Libraries bool            // show every library frame
 	Closed    map[uint64]bool // the lines whose callees are hidden
 	Rows      int
-	Pretty    bool // draw the branches with box characters
 
 	lines []Line
 	left  int
@@ -116,7 +115,9 @@ func (t *Tree) chain(node *inspect.StackNode, first, indent string, key uint64) 
 		hash := fnv.New64a()
 		_, _ = hash.Write([]byte(line.String()))
 		key = key*31 + hash.Sum64()
-		line.Object, line.Link = key, Link{Rank: node.Ranks[0].First, Layer: inspect.StackLayer}
+		if line.Object = key; len(node.Children) == 0 {
+			line.Link = Link{Rank: node.Ranks[0].First, Layer: inspect.StackLayer}
+		}
 		if head {
 			line.Spans = append(line.Spans, Gap(2), Good.Ofs("[%s]", Ranks(node.Ranks)))
 			line = line.After(Faint.Of(first))

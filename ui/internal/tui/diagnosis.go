@@ -1,0 +1,54 @@
+package tui
+
+import (
+	"slices"
+
+	"mpistuck/inspect"
+	"mpistuck/ui/internal/page"
+)
+
+const mostFacts = 50
+
+func (m *model) fillDiagnosis(b *box) {
+	title := []page.Span{page.Strong.Of("Diagnosis")}
+	if n := len(m.now.Findings); n > 1 {
+		title = append(title, page.Plain.Ofs(" %d of %s", m.finding+1, page.Count(n)), page.Faint.Of(" (n: next)"))
+	}
+	if len(m.now.Unreachable) > 0 {
+		title = append(title, page.Bad.Ofs(" · %s did not answer", page.Plural(len(m.now.Unreachable), "node")))
+	}
+	b.title, b.sheet = b.titled(title...), m.diagnosisSheet(textWidth(b.width))
+}
+
+// diagnosisSheet has the cause and the cure first, since a small screen shows no more.
+func (m *model) diagnosisSheet(width int) sheet {
+	outlook := page.Prose(page.VerdictTone(m.now.Verdict).Of(page.Outlook(m.now.Snapshot, m.now.Diagnosis)))
+	var lines []page.Line
+	f := m.shownFinding()
+	if f == nil || m.now.ended() {
+		lines = append(lines, outlook)
+	}
+	if f != nil {
+		head := page.Headline(*f)
+		head = head.After(head.Spans[0].Tone.Of("✖ "))
+		lines = slices.Concat(lines, []page.Line{head}, page.Indent(slices.Concat(
+			[]page.Line{page.Prose(page.Plain.Of(f.Summary))}, m.offer(f), page.Advice(*f), page.Evidence(*f, mostFacts)), 2))
+	}
+	lines = append(lines, page.Titled("Did not answer", page.Unreachable(m.now.Snapshot, mostFacts))...)
+	if !m.now.probed && len(m.now.Ranks) > 0 {
+		lines = append(lines, page.Note("%s", page.ProbeHint)...)
+	}
+	return sheetOf(lines, width)
+}
+
+// offer names the finding's remedy.
+func (m *model) offer(f *inspect.Finding) []page.Line {
+	if len(f.Remedies) == 0 || m.now.ended() {
+		return nil
+	}
+	remedy := page.Plain.Of(remedyName(f.Remedies[0]))
+	if m.options.Actor == nil {
+		return []page.Line{page.Item(page.Good.Of("Remedy: "), remedy)}
+	}
+	return []page.Line{page.Item(page.Good.Of("Press u to unblock: "), remedy)}
+}

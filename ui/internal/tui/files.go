@@ -1,0 +1,77 @@
+package tui
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	tea "charm.land/bubbletea/v2"
+
+	"mpistuck/ui/internal/page"
+	"mpistuck/ui/internal/report"
+)
+
+// save writes the text report of the moment on the screen, with the marked ranks in full.
+func (m *model) save() tea.Cmd {
+	now, options := m.now, report.Options{Ranks: m.list.marked}
+	return m.work.do(func(context.Context) update {
+		file, err := createNew("mpistuck-" + now.Time.Local().Format("20060102-150405"))
+		if err == nil {
+			err = errors.Join(report.Write(file, "text", now.Snapshot, now.Diagnosis, options), file.Close())
+		}
+		return func(m *model) tea.Cmd {
+			if err != nil {
+				m.say(page.Bad, "The report was not saved: %v", err)
+			} else {
+				m.say(page.Good, "Saved the report as %s", file.Name())
+			}
+			return nil
+		}
+	})
+}
+
+// createNew creates a text file in the working folder, under a name that nothing has yet.
+func createNew(stem string) (*os.File, error) {
+	stem, err := filepath.Abs(stem)
+	if err != nil {
+		return nil, err
+	}
+	for name, n := stem, 2; ; name, n = fmt.Sprintf("%s-%d", stem, n), n+1 {
+		if file, err := os.OpenFile(name+".txt", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); !errors.Is(err, fs.ErrExist) {
+			return file, err
+		}
+	}
+}
+
+func (m *model) cannotRecord() string {
+	switch {
+	case m.player != nil:
+		return "this is a recording"
+	case m.options.Record == nil:
+		return "this job cannot be recorded"
+	case m.now.ended() && !m.live.recording:
+		return "the job has ended"
+	}
+	return ""
+}
+
+func (m *model) record() tea.Cmd {
+	on, record := !m.live.recording, m.options.Record
+	return m.work.do(func(context.Context) update {
+		path, err := record(on)
+		return func(m *model) tea.Cmd {
+			switch m.live.recording = on && err == nil; {
+			case err != nil:
+				m.say(page.Bad, "The recording failed: %v", err)
+			case on:
+				m.say(page.Good, "Recording to %s. R stops.", path)
+			default:
+				m.say(page.Good, "Saved the recording. Open it with: mpistuck replay %s", path)
+			}
+			return nil
+		}
+	})
+}

@@ -1,0 +1,118 @@
+package tui
+
+import (
+	"cmp"
+	"context"
+	"path"
+
+	tea "charm.land/bubbletea/v2"
+
+	"mpistuck/inspect"
+	"mpistuck/ui/internal/page"
+)
+
+const (
+	sourceReach = 300
+	mostSources = 32
+)
+
+// shownSite is the place whose source is wanted: one that the user went to, or the one under the
+// pane's cursor, or the rank's own.
+func (m *model) shownSite() inspect.Frame {
+	if m.site.Line > 0 {
+		return m.site
+	}
+	if m.focus == inPane && m.pane != paneNamed(sourcePane) {
+		if site := m.underCursor().Site; site.Line > 0 {
+			return site
+		}
+	}
+	return m.ownSite()
+}
+
+func (m *model) ownSite() inspect.Frame {
+	if index := m.now.index(m.rank); index >= 0 {
+		return m.now.position(index).Site
+	}
+	return inspect.Frame{}
+}
+
+// hasSource reports whether any of the program's source could be read.
+func (m *model) hasSource() bool {
+	for _, source := range m.panes.sources {
+		if source != nil && source.Err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// fetchSource reads the file that is wanted, in the background: it may lie on a dead mount.
+func (m *model) fetchSource() tea.Cmd {
+	if m.now == nil {
+		return nil
+	}
+	site := m.shownSite()
+	if _, asked := m.panes.sources[site.File]; asked || site.Line == 0 {
+		return nil
+	}
+	if len(m.panes.sources) >= mostSources {
+		clear(m.panes.sources)
+	}
+	m.panes.sources[site.File] = nil
+	return m.work.do(func(context.Context) update {
+		source := page.ReadSource(site.File)
+		return func(m *model) tea.Cmd {
+			m.panes.sources[site.File] = &source
+			m.panes.changes++
+			return nil
+		}
+	})
+}
+
+func (m *model) sourceSheet(width int) sheet { return m.code(m.shownSite(), sourceReach, width) }
+
+// code shows the lines around a site, and says which ranks are at each.
+func (m *model) code(site inspect.Frame, reach, width int) sheet {
+	source := m.panes.sources[site.File]
+	switch {
+	case site.Line == 0:
+		return sheetOf(page.Note("No source line is known here. Compile the program with -g to get one."), width)
+	case source == nil:
+		return sheetOf(page.Note("Reading %s...", site.File), width)
+	case source.Err != nil:
+		return sheetOf(page.Note("%s cannot be shown: %v.", site.File, source.Err), width)
+	}
+	lines := source.Around(site.Line, reach)
+	if len(lines) == 0 {
+		return sheetOf(page.Note("%s has no line %d. It has changed since the program was built.", site.File, site.Line), width)
+	}
+	here := map[uint64]inspect.RankSet{}
+	for _, g := range m.now.groups {
+		if line := uint64(g.Site.Line); g.Site.File == site.File {
+			here[line] = here[line].Union(g.Ranks)
+		}
+	}
+	for i, line := range lines {
+		if ranks := here[line.Object]; ranks != nil {
+			label := page.Warn.Ofs("  ◀ %s", page.Ranks(ranks))
+			lines[i] = cut(line, 0, min(line.Width(), width-label.Width())).Then(label)
+		}
+	}
+	s := sheetOf(lines, width)
+	s.start = site.Line - int(lines[0].Object)
+	return s
+}
+
+// fillCode keeps the source in view beneath the pane.
+func (m *model) fillCode(b *box) {
+	if b.width == 0 {
+		return
+	}
+	site := m.shownSite()
+	b.title = b.titled(page.Strong.Of("Source"))
+	if site.Line > 0 {
+		b.title = b.titled(page.Strong.Of(path.Base(site.File)), page.Faint.Ofs(" in %s", cmp.Or(site.Function, "?")).Cut(b.width/2))
+	}
+	b.sheet = m.code(site, b.room()/2, textWidth(b.width))
+}
