@@ -56,5 +56,12 @@ func showLive(c *cobra.Command, job *ranks.Job, readOnly bool) error {
 	if readOnly {
 		options = tui.Options{NoActions: "mpistuck was started with --read-only", Banner: "read-only"}
 	}
-	return tui.Run(c.Context(), job, options)
+	recorder := newSwitchedRecorder(job)
+	options.Record = recorder.Record
+	options.Recording = func() bool {
+		recorder.mutex.Lock()
+		defer recorder.mutex.Unlock()
+		return recorder.writer != nil
+	}
+	return errors.Join(tui.Run(c.Context(), recorder, options), recorder.Close())
 }

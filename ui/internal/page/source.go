@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
 )
 
@@ -23,7 +25,25 @@ const (
 // Source is a source file, or why it could not be read.
 type Source struct {
 	lines []string
+	kept  map[int]string // in place of lines, the few that a recording holds
 	Err   error
+}
+
+// SourceOf returns a file that a Snapshot names. A recording's paths are another machine's, and may
+// be a stranger's choice, so only the lines that it holds are shown.
+func SourceOf(s *inspect.Snapshot, path string) Source {
+	if s.History.Source == nil {
+		return ReadSource(path)
+	}
+	return Source{kept: s.History.Source[path]}
+}
+
+func (s Source) line(n int) (text string, there bool) {
+	if n >= 1 && n <= len(s.lines) {
+		return s.lines[n-1], true
+	}
+	text, there = s.kept[n]
+	return text, there
 }
 
 // ReadSource reads a file that a job's debug information names. That may be a pipe, a device or a
@@ -69,14 +89,23 @@ func readRegular(path string) ([]byte, error) {
 // Around returns the lines within reach of one, which is marked. Each line's Object is its number.
 // It returns none if the file has no such line.
 func (s Source) Around(line, reach int) []Line {
-	if line < 1 || line > len(s.lines) {
+	has := func(n int) bool { _, there := s.line(n); return there && n >= 1 }
+	if !has(line) {
 		return nil
 	}
+	first, last := line, line
+	for line-first < reach && has(first-1) {
+		first--
+	}
+	for last-line < reach && has(last+1) {
+		last++
+	}
 	var lines []Line
-	last := min(len(s.lines), line+reach)
-	digits := len(Count(last))
-	for n := max(1, line-reach); n <= last; n++ {
-		text := strings.ReplaceAll(strings.TrimRight(s.lines[n-1], "\r"), "\t", "    ")
+	digits := len(strconv.Itoa(last))
+	for i := range last - first + 1 {
+		n := first + i
+		text, _ := s.line(n)
+		text = strings.ReplaceAll(strings.TrimRight(text, "\r"), "\t", "    ")
 		row := Row(Faint.Ofs("  %*d | ", digits, n), Plain.Of(text).Cut(widestSource))
 		if n == line {
 			row = Row(Bad.Ofs("> %*d | ", digits, n), Strong.Of(text).Cut(widestSource))

@@ -44,6 +44,9 @@ func Bytes[N integer](n N) string {
 
 // Age writes a duration as exactly as a person cares for.
 func Age(d time.Duration) string {
+	if d >= time.Second {
+		d = d.Round(time.Second)
+	}
 	switch {
 	case d < time.Second:
 		return strconv.FormatInt(d.Milliseconds(), 10) + "ms"

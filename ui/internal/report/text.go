@@ -72,7 +72,7 @@ func (r report) finding(f inspect.Finding, sources map[string]page.Source) []pag
 	blocks := [][]page.Line{story, cure}
 	for _, site := range f.Sites[:min(len(f.Sites), mostSites)] {
 		if _, read := sources[site.Frame.File]; !read {
-			sources[site.Frame.File] = page.ReadSource(site.Frame.File)
+			sources[site.Frame.File] = page.SourceOf(r.Snapshot, site.Frame.File)
 		}
 		title := fmt.Sprintf("%s:%d, on %s", site.Frame.File, site.Frame.Line, site.Ranks.Phrase())
 		blocks = append(blocks, page.Titled(title, sources[site.Frame.File].Around(site.Frame.Line, sourceReach)))

@@ -60,12 +60,13 @@ func (m *model) cannotRecord() string {
 
 func (m *model) record() tea.Cmd {
 	on, record := !m.live.recording, m.options.Record
+	m.live.recording = false
 	return m.work.do(func(context.Context) update {
 		path, err := record(on)
 		return func(m *model) tea.Cmd {
 			switch m.live.recording = on && err == nil; {
 			case err != nil:
-				m.say(page.Bad, "The recording failed: %v", err)
+				m.notice = paragraphs(page.Bad, err.Error())
 			case on:
 				m.say(page.Good, "Recording to %s. R stops.", path)
 			default:

@@ -11,10 +11,10 @@ const (
 
 // layout is where the boxes are, and what they hold.
 type layout struct {
-	boxes       [areas]box
-	atlas, code box // the map and the source, where there is room to keep them in view
-	notice      []page.Line
-	zoomed      bool
+	boxes             [areas]box
+	atlas, tree, code box // the map, the merged stacks and the source, where there is room for them
+	notice            []page.Line
+	zoomed            bool
 	// grown is the most rows that each box has needed. Boxes that shrank again would make the
 	// screen jump with every sample.
 	grown [areas]int
@@ -25,7 +25,7 @@ func (m *model) tooSmall() bool { return m.display.width < narrowest || m.displa
 // arrange lays out the screen after every change.
 func (m *model) arrange() {
 	l, width := &m.layout, m.display.width
-	l.boxes, l.atlas, l.code = [areas]box{}, box{}, box{}
+	l.boxes, l.atlas, l.tree, l.code = [areas]box{}, box{}, box{}, box{}
 	if m.now == nil || m.tooSmall() {
 		return
 	}
@@ -53,6 +53,7 @@ func (m *model) arrange() {
 		}
 	}
 	m.fillAtlas(&l.atlas)
+	m.fillTree(&l.tree)
 	m.fillCode(&l.code)
 }
 
@@ -78,7 +79,7 @@ func (m *model) arrangeRows(top, height int) {
 	l.boxes[inPane] = box{y: top + first + second, width: width, height: height - first - second, joined: true}
 }
 
-// arrangeColumns puts the ranks and their map on the left, and the pane and the source on the right.
+// arrangeColumns puts the whole job on the left, and the pane and the source on the right.
 func (m *model) arrangeColumns(top, height int) {
 	l, width := &m.layout, m.display.width
 	first := 2 + m.diagnosisRows(height)
@@ -87,11 +88,17 @@ func (m *model) arrangeColumns(top, height int) {
 	left := clamp(width*3/8, 50, 72)
 	l.boxes[inRanks] = box{y: top, width: left, height: height}
 	l.boxes[inPane] = box{x: left, y: top, width: width - left, height: height}
-	if height >= 14 && m.pane != paneNamed(mapPane) {
-		l.atlas = l.boxes[inRanks].splitOff(min(height/2, 2+m.atlasSheet(textWidth(left)).rows))
+	ranks := &l.boxes[inRanks]
+	if height >= 14 {
+		l.atlas = ranks.splitOff(min(height/3, 2+m.atlasSheet(textWidth(left)).rows))
 	}
-	if height >= 24 && m.pane != paneNamed(sourcePane) && m.hasSource() {
-		l.code = l.boxes[inPane].splitOff(9)
+	if spare := ranks.height - 2 - l.rowsFor(inRanks, max(5, len(m.list.rows)), height); spare >= 7 {
+		l.tree = ranks.splitOff(spare)
+	}
+	if height >= 20 && m.pane != paneNamed(sourcePane) && m.hasSource() {
+		// The pane keeps the rows that it needs, as long as the source gets a few.
+		needed := 3 + l.rowsFor(inPane, m.paneSheet(textWidth(width-left)).rows, height)
+		l.code = l.boxes[inPane].splitOff(clamp(height-needed, 7, min(height/2, 13)) | 1)
 	}
 }
 

@@ -42,7 +42,7 @@ func (m *model) sample() tea.Cmd {
 	if m.now != nil {
 		past = m.now.pulses
 	}
-	detail := m.detailed()
+	detail, recording := m.detailed(), either(l.recording, m.options.Recording, nil)
 	return m.work.do(func(ctx context.Context) update {
 		var next *moment
 		began := time.Now()
@@ -50,8 +50,14 @@ func (m *model) sample() tea.Cmd {
 		if err == nil {
 			next = digest(s, past)
 		}
-		took := time.Since(began)
-		return func(m *model) tea.Cmd { return m.sampled(next, err, took) }
+		took, broke := time.Since(began), recording != nil && !recording()
+		return func(m *model) tea.Cmd {
+			cmd := m.sampled(next, err, took)
+			if broke && l.recording { // switching it off tells why it stopped
+				return tea.Batch(cmd, m.record())
+			}
+			return cmd
+		}
 	})
 }
 

@@ -56,7 +56,7 @@ type place struct {
 
 func newModel(ctx context.Context, options Options) *model {
 	ctx, cancel := context.WithCancel(ctx)
-	return &model{
+	m := &model{
 		options: options,
 		work:    &workers{ctx: ctx, cancel: cancel},
 		display: newDisplay(os.Getenv),
@@ -64,6 +64,10 @@ func newModel(ctx context.Context, options Options) *model {
 		panes:   paneState{closed: map[uint64]bool{}, sources: map[string]*page.Source{}},
 		keys:    bindings(),
 	}
+	if options.Warning != "" {
+		m.say(page.Warn, "%s", options.Warning)
+	}
+	return m
 }
 
 func (m *model) Init() tea.Cmd {

@@ -12,6 +12,10 @@ func (m *model) click(at tea.Mouse) tea.Cmd {
 		return m.clickTimeline(at.X)
 	}
 	m.pickRank(m.layout.atlas, at)
+	if m.layout.tree.holds(at.X, at.Y) {
+		m.showPane(paneNamed(treePane))
+		m.focus = inPane
+	}
 	for a, b := range m.layout.boxes {
 		if b.holds(at.X, at.Y) {
 			m.clickBox(area(a), at)

@@ -20,6 +20,7 @@ func (m *model) choose(rank int) {
 func (m *model) showPane(pane int) {
 	if pane = (pane + len(panes)) % len(panes); pane != m.pane {
 		m.pane, m.cursors[inPane], m.site = pane, cursor{}, inspect.Frame{}
+		m.layout.grown[inPane] = 0
 	}
 	if m.layout.zoomed {
 		m.focus = inPane
@@ -98,12 +99,30 @@ func (m *model) opening() (string, func()) {
 func (m *model) awaited() (int, *inspect.Wait) {
 	if node, waits := m.now.graph.Home(m.rank); waits {
 		for _, edge := range m.now.graph.Edges[node] {
-			if others := edge.Wait.To.Without(one(m.rank)); len(others) > 0 {
-				return m.now.foremost(others), &edge.Wait
+			wait := edge.Wait
+			// Many waits of one kind are one edge, and only the rank's requests tell its own peer.
+			if peers := common(wait.To, awaitedPeers(m.selected())); len(peers) > 0 && wait.From.Len() > 1 {
+				wait.To = peers
+			}
+			if others := wait.To.Without(one(m.rank)); len(others) > 0 {
+				return m.now.foremost(others), &wait
 			}
 		}
 	}
 	return 0, nil
+}
+
+func awaitedPeers(r *inspect.Rank) inspect.RankSet {
+	if r == nil || r.MPI == nil {
+		return nil
+	}
+	var peers []int
+	for _, q := range r.MPI.Requests {
+		if q.Waiter != 0 && q.Peer >= 0 && q.Op != inspect.Collective {
+			peers = append(peers, q.Peer)
+		}
+	}
+	return inspect.NewRankSet(peers...)
 }
 
 func (m *model) cannotFollow() string {

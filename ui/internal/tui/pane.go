@@ -84,7 +84,12 @@ func (m *model) fillPane(b *box) {
 		b.pinned = []page.Line{m.subject(width)}
 	}
 	b.marked = m.cursors[inPane].seeks != 0 || p.name == waitsPane && len(m.now.Waits) > 0 || p.name == logPane && m.player.onEvent()
-	b.sheet = m.panes.sheet.get(paneKey{m.now, m.pane, m.rank, m.counterpart(), width, m.panes.changes, m.panes.whole, m.site}, func() sheet {
+	b.sheet = m.paneSheet(width)
+}
+
+func (m *model) paneSheet(width int) sheet {
+	p := panes[m.pane]
+	return m.panes.sheet.get(paneKey{m.now, m.pane, m.rank, m.counterpart(), width, m.panes.changes, m.panes.whole, m.site}, func() sheet {
 		if p.ofRank && m.selected() == nil {
 			return sheetOf(m.absence(), width)
 		}
@@ -125,11 +130,11 @@ func (m *model) tabs(b box) (page.Line, []int) {
 	roomy := b.width >= 96
 	for i, p := range panes {
 		if i == 0 || p.ofRank != panes[i-1].ofRank {
-			line = line.Then(b.edge().Of(either(i > 0 && i-1 != m.pane || i > 0 && roomy, " ─", "─")))
+			line = line.Then(b.edge().Of(either(i > 0 && roomy, " ──", either(i > 0 && i-1 != m.pane, " ─", "─"))))
 		}
 		starts = append(starts, line.Width())
 		afterBracket := i == m.pane+1 && p.ofRank == panes[m.pane].ofRank
-		if roomy && (i == m.pane || !afterBracket) && i > 0 {
+		if roomy && i > 0 && p.ofRank == panes[i-1].ofRank && !afterBracket {
 			line = line.Then(page.Gap(1))
 		}
 		if i == m.pane {
@@ -146,6 +151,14 @@ func (m *model) tabs(b box) (page.Line, []int) {
 		starts[i] -= shift
 	}
 	return line.Window(shift, line.Width()-shift), starts
+}
+
+// fillTree keeps the merged stacks in view beneath the ranks.
+func (m *model) fillTree(b *box) {
+	if b.width > 0 {
+		b.title = b.titled(page.Strong.Of(treePane), page.Faint.Of(" of all stacks"))
+		b.sheet = sheetOf(page.Tree{Closed: m.panes.closed, Rows: b.room()}.Lines(m.now.tree.Program), textWidth(b.width))
+	}
 }
 
 func (m *model) treeSheet(width int) sheet {

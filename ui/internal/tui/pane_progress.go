@@ -60,7 +60,11 @@ func (p pulse) of(rank, kind int) float64 {
 }
 
 func (m *model) progressSheet(width int) sheet {
-	return sheetOf(page.Join(m.layer(inspect.ProgressLayer), m.sparklines(width)), width)
+	lines := page.Join(m.sparklines(width), m.layer(inspect.ProgressLayer))
+	if m.now.History.Carried.Contains(m.rank) {
+		lines = page.Join(lines, page.Note("This rank had not changed, so the recording has its counters from up to 30 s earlier."))
+	}
+	return sheetOf(lines, width)
 }
 
 // sparklines sets the rank's recent rates beside the whole job's, for the kinds that are counted.

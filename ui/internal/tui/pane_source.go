@@ -39,6 +39,9 @@ func (m *model) ownSite() inspect.Frame {
 
 // hasSource reports whether any of the program's source could be read.
 func (m *model) hasSource() bool {
+	if kept := m.now.History.Source; kept != nil {
+		return len(kept) > 0
+	}
 	for _, source := range m.panes.sources {
 		if source != nil && source.Err == nil {
 			return true
@@ -49,7 +52,7 @@ func (m *model) hasSource() bool {
 
 // fetchSource reads the file that is wanted, in the background: it may lie on a dead mount.
 func (m *model) fetchSource() tea.Cmd {
-	if m.now == nil {
+	if m.now == nil || m.now.History.Source != nil {
 		return nil
 	}
 	site := m.shownSite()
@@ -74,7 +77,10 @@ func (m *model) sourceSheet(width int) sheet { return m.code(m.shownSite(), sour
 
 // code shows the lines around a site, and says which ranks are at each.
 func (m *model) code(site inspect.Frame, reach, width int) sheet {
-	source := m.panes.sources[site.File]
+	source, recorded := m.panes.sources[site.File], m.now.History.Source != nil
+	if recorded {
+		source = new(page.SourceOf(m.now.Snapshot, site.File))
+	}
 	switch {
 	case site.Line == 0:
 		return sheetOf(page.Note("No source line is known here. Compile the program with -g to get one."), width)
@@ -84,7 +90,9 @@ func (m *model) code(site inspect.Frame, reach, width int) sheet {
 		return sheetOf(page.Note("%s cannot be shown: %v.", site.File, source.Err), width)
 	}
 	lines := source.Around(site.Line, reach)
-	if len(lines) == 0 {
+	if len(lines) == 0 && recorded {
+		return sheetOf(page.Note("The recording lacks %s. It holds only the lines around the culprits' calls.", site.Place()), width)
+	} else if len(lines) == 0 {
 		return sheetOf(page.Note("%s has no line %d. It has changed since the program was built.", site.File, site.Line), width)
 	}
 	here := map[uint64]inspect.RankSet{}

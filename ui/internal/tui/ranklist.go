@@ -132,6 +132,7 @@ func (m *model) openRow() {
 		key := l.listing[l.rows[l.at].group].key
 		l.open[key], l.onHead = !l.open[key], true
 		l.opened++
+		m.layout.grown[inRanks] = 0
 	default:
 		m.remember()
 		m.focus = inPane

@@ -27,8 +27,9 @@ type player struct {
 	at      int // the moment on the screen
 	wanted  int
 	loading bool
-	stall   int // the moment at which progress stopped, or -1
-	event   int // among the moment's operations, or -1
+	damage  error // why an earlier moment stands in for this one
+	stall   int   // the moment at which progress stopped, or -1
+	event   int   // among the moment's operations, or -1
 
 	playing  bool
 	speed    int
@@ -61,11 +62,16 @@ func (r *reel) snapshot(i int) (*inspect.Snapshot, error) {
 	return r.At(i)
 }
 
-// load diagnoses a moment afresh. It reads those before it too, for the sparklines.
+// load diagnoses a moment afresh. It reads those before it too, for the sparklines. In a damaged
+// stretch it returns the last moment that can be read, if there is one, with the error.
 func (r *reel) load(ctx context.Context, at int) (*moment, error) {
-	s, err := r.snapshot(at)
-	if err != nil {
-		return nil, err
+	s, damage := r.snapshot(at)
+	for s == nil && at > 0 && ctx.Err() == nil {
+		at--
+		s, _ = r.snapshot(at)
+	}
+	if s == nil {
+		return nil, damage
 	}
 	var past []pulse
 	kept := map[int]pulse{at: newPulse(s)}
@@ -74,22 +80,25 @@ func (r *reel) load(ctx context.Context, at int) (*moment, error) {
 		if !known {
 			earlier, err := r.snapshot(i)
 			if err != nil {
-				return nil, err
+				continue
 			}
 			p = newPulse(earlier)
 		}
 		past, kept[i] = append(past, p), p
 	}
 	r.pulses = kept
-	return digest(s, past), nil
+	return digest(s, past), damage
 }
 
 // openRecording goes to the last moment at which the job was alive, which is where the answer is.
 func (m *model) openRecording() tea.Cmd {
 	p := m.player
-	last := len(p.times) - 1
+	last, start := len(p.times)-1, m.options.Start
 	return tea.Sequence(
 		m.load(func(context.Context) (int, int) {
+			if start != nil {
+				return clamp(*start, 0, last), -1
+			}
 			if s, err := p.reel.snapshot(last); err == nil && s.Job.Ended && last > 0 {
 				return last - 1, -1
 			}
@@ -122,14 +131,12 @@ func (m *model) load(find func(context.Context) (at, event int)) tea.Cmd {
 		}
 		next, err := p.reel.load(ctx, at)
 		return func(m *model) tea.Cmd {
-			if p.loading = false; err != nil {
-				p.wanted, p.playing = p.at, false
-				m.say(page.Bad, "Sample %d cannot be read: %v", at+1, err)
-				return nil
-			}
+			p.loading, p.damage = false, err
 			p.at, p.wanted = at, either(p.wanted == asked, at, p.wanted)
-			m.present(next)
-			m.showEvent(event)
+			if next != nil {
+				m.present(next)
+			}
+			m.showEvent(either(err == nil, event, -1))
 			return m.catchUp()
 		}
 	})

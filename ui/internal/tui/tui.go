@@ -33,6 +33,10 @@ type Options struct {
 	Banner    string        // a note for the header, such as "a recording"
 	// Record starts or stops a recording. Nil disables the key.
 	Record func(on bool) (path string, err error)
+	// Recording says whether a recording is on, since one may stop by itself. It may be nil.
+	Recording func() bool
+	Warning   string // shown until the first key, such as that a recording is cut short
+	Start     *int   // the Snapshot at which a replay opens; by default the last of the running job
 }
 
 // Run shows a live job until the user quits.

@@ -25,7 +25,7 @@ func (m *model) screen() []page.Line {
 		if m.player != nil {
 			rows[1] = m.timeline()
 		}
-		for _, b := range append(m.layout.boxes[:], m.layout.atlas, m.layout.code) {
+		for _, b := range append(m.layout.boxes[:], m.layout.atlas, m.layout.tree, m.layout.code) {
 			lay(rows, b)
 		}
 		for i, line := range m.layout.notice {
@@ -97,6 +97,9 @@ func (m *model) noticeLines() []page.Line {
 	var lines []page.Line
 	if m.live != nil && m.live.failure != nil {
 		lines = append(lines, page.Prose(page.Bad.Of("The last sample failed: "), page.Plain.Ofs("%v", m.live.failure)))
+	}
+	if p := m.player; p != nil && p.damage != nil {
+		lines = append(lines, page.Prose(page.Bad.Ofs("Sample %d cannot be read%s: ", p.at+1, either(m.now != nil, ", so this is another", "")), page.Plain.Ofs("%v", p.damage)))
 	}
 	if m.acting.busy != "" {
 		lines = append(lines, page.Prose(page.Warn.Of(m.acting.busy), page.Faint.Of("  (esc cancels)")))
