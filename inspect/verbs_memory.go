@@ -55,7 +55,9 @@ type Registration struct {
 	Error    string
 	Attempts uint64 // identical failures in a row are one entry
 	Last     Stamp  // of the latest attempt
-	Held     bool   // the probe keeps the failure from the program, and retries
+	// Completions is what Verbs.Completions was at the latest attempt.
+	Completions uint64
+	Held        bool // the probe keeps the failure from the program, and retries
 	// Superseded means that a later call registered the same memory.
 	Superseded bool
 	// Limit is the limit that the call would exceed now, if there is one.

@@ -3,7 +3,7 @@
 package tables
 
 const (
-	verbsVersion   = 1
+	verbsVersion   = 2
 	maxDevices     = 64
 	maxQps         = 8192
 	maxSrqs        = 256
@@ -241,16 +241,17 @@ const (
 )
 
 type registration struct {
-	address    uint64
-	length     uint64
-	attempts   uint64
-	last       uint64
-	access     uint32
-	error      int32
-	device     uint8
-	held       uint8
-	superseded uint8
-	_          [5]byte
+	address     uint64
+	length      uint64
+	attempts    uint64
+	last        uint64
+	completions uint64
+	access      uint32
+	error       int32
+	device      uint8
+	held        uint8
+	superseded  uint8
+	_           [5]byte
 }
 
 type blockingCall struct {

@@ -47,6 +47,7 @@ func (r *reader) registration(call blockingCall) inspect.Registration {
 		Device: r.device(record.device), Address: record.address, Length: record.length, Access: words.Access(record.access),
 		Thread: int(call.tid), Site: r.site(call.site), Since: inspect.Stamp(call.since), Attempts: record.attempts,
 		Last: inspect.Stamp(record.last), Held: record.held != 0, Superseded: record.superseded != 0,
+		Completions: record.completions,
 	}
 	if record.attempts > 0 {
 		registration.Error = cmp.Or(unix.ErrnoName(syscall.Errno(record.error)), "errno "+strconv.Itoa(int(record.error)))

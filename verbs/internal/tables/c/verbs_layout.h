@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum verbs_constants {
-    VERBS_VERSION = 1,
+    VERBS_VERSION = 2,
     MAX_DEVICES = 64,
     MAX_QPS = 8192,
     MAX_SRQS = 256,
@@ -224,6 +224,7 @@ struct registration {
     uint64_t length;
     uint64_t attempts; // that failed
     uint64_t last;
+    uint64_t completions; // that the process had polled by then
     uint32_t access;
     int32_t error;
     uint8_t device;

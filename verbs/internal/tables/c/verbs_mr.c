@@ -84,6 +84,14 @@ static bool worth_holding(int error, unsigned access) {
     return error == ENOMEM || error == EAGAIN;
 }
 
+static uint64_t all_completions(void) {
+    uint64_t count = LOAD(SUMMARY.completions);
+    for (uint32_t slot = 0; slot < SUMMARY.used[KIND_CQ]; slot++)
+        if (TABLES.cqs[slot].object.id)
+            count += LOAD(TABLES.cqs[slot].completions);
+    return count;
+}
+
 // Returns whether to try again.
 static bool note_refusal(struct blocking_call *call) {
     TABLES_LOCKED;
@@ -94,6 +102,7 @@ static bool note_refusal(struct blocking_call *call) {
     struct registration *failed = &refusal_for(call)->registration;
     failed->attempts++;
     failed->last = asked->last = probe_tick();
+    failed->completions = asked->completions = all_completions();
     SUMMARY.failed_attempts++;
     return asked->held;
 }
