@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// kernelPatience is how long one read of the kernel may take. It leaves time for the others.
-const kernelPatience = 3 * time.Second
+const (
+	// kernelPatience is how long one read of the kernel may take. It leaves time for the others.
+	kernelPatience = 3 * time.Second
+	// kernelGrace is what a read gets even when slow stacks have used up the caller's deadline.
+	kernelGrace = time.Second
+)
 
 var errBlocked = errors.New("the kernel did not answer in time")
 
@@ -20,10 +24,14 @@ type processRead struct {
 // blocked, those with its key fail at once, so that threads do not pile up round after round.
 func bounded[T any](ctx context.Context, r *Reader, key any, read func(context.Context) (T, error)) (T, error) {
 	var nothing, value T
-	if _, blocked := r.blocked.Load(key); blocked || ctx.Err() != nil {
+	if _, blocked := r.blocked.Load(key); blocked || errors.Is(ctx.Err(), context.Canceled) {
 		return nothing, errBlocked
 	}
-	ctx, cancel := context.WithTimeout(ctx, kernelPatience)
+	patience := kernelPatience
+	if limit, has := ctx.Deadline(); has {
+		patience = max(kernelGrace, min(patience, time.Until(limit)))
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
 	returned := make(chan error, 1)
 	go func() {

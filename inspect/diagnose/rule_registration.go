@@ -167,8 +167,8 @@ func describeAttempts(f *finding, r *rankState, call *inspect.Registration) {
 	case isRetried(r, *call):
 		since = "The program keeps retrying"
 	}
-	f.show(r.Rank.Rank, inspect.MemoryLayer, 0, "Thread %d asked %s for %s at %#x %s, and was refused %s. %s.",
-		call.Thread, call.Device, byteSize(call.Length), call.Address, ago(r, call.Since), plural(int(call.Attempts), "time"), since)
+	f.show(r.Rank.Rank, inspect.MemoryLayer, 0, "Thread %d asked %s for %s at %#x %s, and has had %s. %s.",
+		call.Thread, call.Device, byteSize(call.Length), call.Address, ago(r, call.Since), plural(int(call.Attempts), "refusal"), since)
 }
 
 // describeNodeMemory sets the starved rank beside those on its node that hold the most idle memory.
