@@ -147,6 +147,8 @@ func (s *Snapshot) CommName(id CommID) string {
 	switch {
 	case !known:
 		return "an unknown communicator"
+	case comm.Name != "" && comm.Kind == File:
+		return "the file " + comm.Name
 	case comm.Name != "":
 		return comm.Name
 	case comm.Site.Place() != "":

@@ -74,12 +74,7 @@ func certaintyOf(f *inspect.Finding) certainty {
 // Diagnose says whether the job is stuck, and why. Nothing is proven from a first sample.
 func Diagnose(s *inspect.Snapshot) inspect.Diagnosis {
 	a := newAnalysis(s)
-	a.readWaits()
-	a.readVerbsWaits()
-	a.readStackWaits()
-	a.indexWaiters()
-	a.reduceLikely()
-	a.reduceCertain()
+	a.reduce()
 	for _, rule := range rules {
 		rule(a)
 	}
@@ -94,6 +89,16 @@ func Diagnose(s *inspect.Snapshot) inspect.Diagnosis {
 		d.Verdict = inspect.Progressing
 	}
 	return d
+}
+
+// reduce works out who waits for whom, and who can never go on.
+func (a *analysis) reduce() {
+	a.readWaits()
+	a.readVerbsWaits()
+	a.readStackWaits()
+	a.indexWaiters()
+	a.reduceLikely()
+	a.reduceCertain()
 }
 
 func newAnalysis(s *inspect.Snapshot) *analysis {

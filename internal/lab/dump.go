@@ -77,6 +77,7 @@ type Finding struct {
 type Rank struct {
 	Rank, PID   int
 	Host, State string
+	Probed      bool
 	Call        struct {
 		Name, File string
 		Line       int

@@ -93,7 +93,8 @@ func (m MPI) SurviveFlags(t testing.TB) []string {
 	t.Helper()
 	switch version := RunCommand(t, nil, m.Launcher[0], "--version").Stdout; {
 	case strings.Contains(version, "HYDRA"):
-		return []string{"-disable-auto-cleanup"}
+		// Hydra ends the job all the same if its own child dies of a signal.
+		return []string{"-disable-auto-cleanup", "sh", "-c", `trap "" USR1; "$@"; exit 0`, "-"}
 	case strings.Contains(version, ") 4."):
 		return []string{"--enable-recovery"}
 	}
