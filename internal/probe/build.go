@@ -19,6 +19,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // LibraryName is the file name of the built probe.
@@ -43,7 +45,7 @@ type Library struct {
 }
 
 var flags = []string{
-	"-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-fPIC", "-shared", "-pthread", "-fvisibility=hidden",
+	"-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g1", "-fPIC", "-pthread", "-fvisibility=hidden",
 	"-ftls-model=initial-exec", "-fno-plt", "-Wall", "-Wextra",
 }
 
@@ -135,18 +137,32 @@ func (cc compiler) preprocess(ctx context.Context, headers []string) ([]byte, er
 
 // compile leaves the sources beside the library, where a debugger finds them.
 func (cc compiler) compile(ctx context.Context, folder string, files map[string][]byte) error {
-	args := append(slices.Clone(flags), "-o", LibraryName)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
+	names := slices.Sorted(maps.Keys(files))
+	for _, name := range names {
 		if err := os.WriteFile(filepath.Join(folder, name), files[name], 0o644); err != nil {
 			return err
 		}
+	}
+	link := append(slices.Clone(flags), "-shared", "-o", LibraryName)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 8)) // a login node is shared
+	for _, name := range names {
 		switch path.Ext(name) {
 		case ".c":
-			args = append(args, name)
+			object := name + ".o"
+			link = append(link, object)
+			defer func() { _ = os.Remove(filepath.Join(folder, object)) }()
+			group.Go(func() error {
+				_, err := cc.run(groupCtx, folder, "", append(slices.Clone(flags), "-c", "-o", object, name)...)
+				return err
+			})
 		case ".map":
-			args = append(args, "-Wl,--version-script="+name)
+			link = append(link, "-Wl,--version-script="+name)
 		}
 	}
-	_, err := cc.run(ctx, folder, "", append(args, "-ldl")...)
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	_, err := cc.run(ctx, folder, "", append(link, "-ldl")...)
 	return err
 }
