@@ -148,6 +148,9 @@ func (a *analysis) groups(ranks inspect.RankSet) []inspect.Group {
 func (a *analysis) sites(ranks inspect.RankSet) []inspect.Site {
 	var sites []inspect.Site
 	for _, group := range a.groups(ranks) {
+		if r := &a.ranks[group.Ranks[0].First]; group.Call == "" && len(r.waits) > 0 { // a wait on verbs
+			group.Call = r.waits[0].thread.Call.Name
+		}
 		at := slices.IndexFunc(sites, func(s inspect.Site) bool { return s.Call == group.Call && s.Frame == group.Site })
 		switch {
 		case at >= 0:

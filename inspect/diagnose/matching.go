@@ -143,9 +143,10 @@ func (a *analysis) needOfReceive(r *rankState, index int) need {
 	return n
 }
 
-// forgotten says so if a rank has no record of a communicator that it belongs to.
+// forgotten says so if a rank has no record of a communicator that it belongs to. One that is
+// still in MPI_Init has rightly none, and has sent nothing.
 func (a *analysis) forgotten(rank int, comm inspect.CommID) string {
-	if a.at(rank).observed() && a.commState(rank, comm) == nil {
+	if r := a.at(rank); r.observed() && r.MPI.Phase != inspect.Initializing && a.commState(rank, comm) == nil {
 		return fmt.Sprintf("rank %d has no record of %s: it has not made it yet, or freed it long ago", rank, a.CommName(comm))
 	}
 	return ""

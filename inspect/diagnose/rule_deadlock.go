@@ -78,6 +78,8 @@ func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
 		}
 	}
 	switch {
+	case len(ops) == 0:
+		return "Every rank waits for a message before it sends its own. Let one of them send first."
 	case ops[inspect.WindowLock]:
 		return "Take window locks in the same order on every rank, and release them before waiting for another rank."
 	case ops[inspect.WindowStart] || ops[inspect.WindowWait]:

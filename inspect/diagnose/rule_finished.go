@@ -43,7 +43,8 @@ func finishedPeers(a *analysis) {
 		case first.MPI.Phase == inspect.Finalized:
 			state = agree(culprits, "is", "are") + " past MPI_Finalize"
 		}
-		position := a.Position(a.at(f.witnesses[0].First).Rank)
+		waiter := a.at(f.witnesses[0].First)
+		position := a.Where(waiter.Rank, waiter.waits[0].thread)
 		f.Summary = fmt.Sprintf("%s %s, while %s for %s in %s%s.", capital(culprits.Phrase()), state,
 			subject(f.witnesses, "still waits", "still wait"), agree(culprits, "it", "them"), position.Call, at(position.Site))
 		a.describeWaits(f, f.witnesses)

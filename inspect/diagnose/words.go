@@ -97,7 +97,9 @@ func (a *analysis) purpose(w *wait, n need) string {
 	var text string
 	switch q.Op {
 	case inspect.Collective:
-		text = fmt.Sprintf("collective %d on %s", q.Ordinal, a.CommName(q.Comm))
+		if text = "on " + a.CommName(q.Comm); q.Ordinal > 0 { // only the probe counts them
+			text = fmt.Sprintf("collective %d %s", q.Ordinal, text)
+		}
 	case inspect.Send, inspect.Recv, inspect.Probe:
 		if text = "tag " + inspect.TagName(q.Tag); q.Tag == inspect.AnyTag {
 			text = "any tag"
@@ -140,7 +142,11 @@ func (a *analysis) describeWaits(f *finding, ranks inspect.RankSet) {
 		if e.Any {
 			whom = "any of " + whom
 		}
-		f.show(first.Rank.Rank, inspect.MPILayer, 0, "%s for %s in %s, for %s.", capital(subject(e.From, "waits", "wait")), whom, e.What, span(first.waits[0].age()))
+		age := span(first.waits[0].age())
+		if !first.Probed { // the call may be older than the first look at it
+			age = "at least " + age
+		}
+		f.show(first.Rank.Rank, inspect.MPILayer, 0, "%s for %s in %s, for %s.", capital(subject(e.From, "waits", "wait")), whom, e.What, age)
 	}
 	if len(edges) > mostLines {
 		f.say("There are %d more such waits.", len(edges)-mostLines)
