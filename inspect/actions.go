@@ -1,11 +1,17 @@
 package inspect
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
 
 // Actor is the way back to a live job. A recording has none. Its methods may be called while the job
 // is being sampled, and their errors are written for the user.
 type Actor interface {
 	// Plan says what a remedy would do to the job as the Snapshot shows it. It changes nothing.
+	// Without an Object it picks the only one that fits, or SIGTERM.
 	Plan(s *Snapshot, remedy Remedy) (Plan, error)
 	// Apply makes sure that it still faces the same process in the same state, acts, and then
 	// watches for a few seconds whether progress resumes.
@@ -33,9 +39,44 @@ type Plan struct {
 	Host    string
 	PID     int
 	Started uint64
-	// Sequences holds Thread.Sequence by thread id.
+	// Sequences holds Thread.Sequence by thread id, for the threads that were standing still.
 	Sequences map[int]uint64
+	// Sleepers holds the system call that the leading thread slept in, by thread id.
+	Sleepers map[int]string
+
+	// Also holds plans of the same action that are applied along with this one. See JoinPlans.
+	Also []Plan
+	// Watch is how long Apply waits for progress. Zero means a few seconds.
+	Watch time.Duration
 }
+
+// JoinPlans makes one plan of one or more that have the same action. It frees ranks that hang
+// alike, where freeing one alone would bring no progress.
+func JoinPlans(plans []Plan) Plan {
+	joined := plans[0]
+	joined.Also = plans[1:]
+	if others := joined.Ranks().Without(NewRankSet(joined.Rank)); len(others) > 0 {
+		joined.Does += fmt.Sprintf(" Do the same for %s.", others.Phrase())
+	} else if len(joined.Also) > 0 {
+		joined.Does += fmt.Sprintf(" Do the same for %d more in that rank.", len(joined.Also))
+	}
+	return joined
+}
+
+// Ranks returns the ranks that the plan acts on.
+func (p Plan) Ranks() RankSet {
+	ranks := []int{p.Rank}
+	for _, other := range p.Also {
+		ranks = append(ranks, other.Rank)
+	}
+	return NewRankSet(ranks...)
+}
+
+// Actions lists the actions, the gentlest first.
+var Actions = []Action{WakeCQ, WakePoll, AckEvents, RaiseLimit, Continue, FlushQP, Signal, Abort}
+
+// MayEndJob is true of the actions that are never applied by default.
+func (a Action) MayEndJob() bool { return a == FlushQP || a == Signal || a == Abort }
 
 // Outcome is what came of a remedy.
 type Outcome struct {
@@ -65,4 +106,11 @@ type Stop struct {
 	Where   string   // such as "before MPI_Recv at halo.c:88"
 	Changes []string // what the step changed, such as "CQ 2 is now armed"
 	Blocked bool     // the step did not finish
+	Ended   bool     // the rank's process is gone
+}
+
+// IsPoll reports whether the call waits on a set of descriptors, which is what wake-poll can end.
+// It is false for nil.
+func (s *Syscall) IsPoll() bool {
+	return s != nil && slices.Contains([]string{"poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2"}, s.Name)
 }

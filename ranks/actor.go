@@ -1,8 +1,159 @@
 package ranks
 
-import "mpistuck/inspect"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
 
-type actorState struct{}
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/node"
+)
+
+// actorState is what a Job keeps for its Actor.
+type actorState struct {
+	applying sync.Mutex // one remedy at a time, or neither's effect could be told
+}
+
+type actor struct{ job *Job }
 
 // Actor returns the way to act on the job.
-func (j *Job) Actor() inspect.Actor { return nil }
+func (j *Job) Actor() inspect.Actor { return actor{j} }
+
+// cleanupLimit bounds what must still be done after the caller's context has ended.
+const cleanupLimit = 20 * time.Second
+
+// order returns the results by rank, and an error that names the ranks on which it failed.
+func (a actor) order(ctx context.Context, order node.Order) ([]node.Result, error) {
+	if len(order.Ranks) == 0 {
+		return nil, errors.New("no rank was chosen")
+	}
+	answer, err := a.job.reach.Do(ctx, order)
+	slices.SortFunc(answer.Results, func(x, y node.Result) int { return x.Rank - y.Rank })
+	if silent := order.Ranks.Without(ranksWhere(answer.Results, func(node.Result) bool { return true })); err == nil && len(silent) > 0 {
+		err = fmt.Errorf("%s: no such process was found on the nodes that mpistuck reached", silent.Phrase())
+	}
+	if failures := byText(answer.Results, func(r node.Result) string { return r.Error }); failures != "" {
+		err = errors.Join(errors.New(failures), err)
+	}
+	return answer.Results, err
+}
+
+func ranksWhere(results []node.Result, holds func(node.Result) bool) inspect.RankSet {
+	var ranks []int
+	for _, r := range results {
+		if holds(r) {
+			ranks = append(ranks, r.Rank)
+		}
+	}
+	return inspect.NewRankSet(ranks...)
+}
+
+func succeeded(r node.Result) bool { return r.Error == "" && !r.Gone }
+
+// byText lists what the results say, with the ranks that say the same as one.
+func byText(results []node.Result, text func(node.Result) string) string {
+	const mostTexts = 4
+	var texts []string
+	ranks := map[string][]int{}
+	for _, r := range results {
+		if said := text(r); said != "" {
+			if ranks[said] == nil {
+				texts = append(texts, said)
+			}
+			ranks[said] = append(ranks[said], r.Rank)
+		}
+	}
+	var parts []string
+	for _, said := range texts[:min(len(texts), mostTexts)] {
+		parts = append(parts, inspect.NewRankSet(ranks[said]...).Phrase()+": "+said)
+	}
+	if len(texts) > mostTexts {
+		parts = append(parts, fmt.Sprintf("and %d more", len(texts)-mostTexts))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// orderLiving is order for a task that is pointless if all its ranks have ended.
+func (a actor) orderLiving(ctx context.Context, order node.Order) ([]node.Result, error) {
+	results, err := a.order(ctx, order)
+	if err == nil && len(ranksWhere(results, succeeded)) == 0 {
+		err = fmt.Errorf("%s: the process has ended", order.Ranks.Phrase())
+	}
+	return results, err
+}
+
+func (a actor) log(format string, args ...any) { a.job.journal.note(fmt.Sprintf(format, args...)) }
+
+// logged notes a failure, and returns it.
+func (a actor) logged(what string, err error) error {
+	if err != nil {
+		a.log("%s failed: %s", what, strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	return err
+}
+
+func (a actor) Hold(ctx context.Context, ranks inspect.RankSet) error {
+	results, err := a.orderLiving(ctx, node.Order{Ranks: ranks, Task: node.Hold})
+	if held := ranksWhere(results, succeeded); len(held) > 0 {
+		a.log("Held %s.", held.Phrase())
+	}
+	return a.logged("Holding", err)
+}
+
+func (a actor) Resume(ctx context.Context, ranks inspect.RankSet) error {
+	results, err := a.order(ctx, node.Order{Ranks: ranks, Task: node.Resume})
+	if resumed := ranksWhere(results, succeeded); len(resumed) > 0 {
+		a.log("Resumed %s.", resumed.Phrase())
+	}
+	return a.logged("Resuming", err)
+}
+
+// remoteTerminal is a reach that can run a command in the user's terminal on another node.
+type remoteTerminal interface {
+	Terminal(host string, command []string) ([]string, error)
+}
+
+func (a actor) Debugger(ctx context.Context, rank int) (command []string, done func(), err error) {
+	ranks := inspect.NewRankSet(rank)
+	results, err := a.orderLiving(ctx, node.Order{Ranks: ranks, Task: node.Lend})
+	if err != nil {
+		return nil, nil, a.logged("Starting gdb", err)
+	}
+	reclaim := func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
+		defer cancel()
+		_, err := a.order(ctx, node.Order{Ranks: ranks, Task: node.Reclaim})
+		_ = a.logged("Holding it again", err)
+	}
+	if command, err = a.gdb(results[0].Host, results[0].PID); err != nil {
+		reclaim()
+		return nil, nil, a.logged("Starting gdb", err)
+	}
+	a.log("Handed rank %d to gdb.", rank)
+	return command, sync.OnceFunc(func() {
+		a.log("Took rank %d back from gdb.", rank)
+		reclaim()
+	}), nil
+}
+
+func (a actor) gdb(host string, pid int) ([]string, error) {
+	command := []string{"gdb", "-q", "-p", strconv.Itoa(pid)}
+	if _, local := a.job.reach.(*node.Node); !local {
+		if remote, offered := a.job.reach.(remoteTerminal); offered {
+			return remote.Terminal(host, command)
+		}
+		if host != node.Hostname() {
+			return nil, fmt.Errorf("the rank runs on %s; log in there and run: %s", host, strings.Join(command, " "))
+		}
+	}
+	if _, err := exec.LookPath(command[0]); err != nil {
+		return nil, errors.New("gdb is not on the PATH; install it, or load its module")
+	}
+	return command, nil
+}

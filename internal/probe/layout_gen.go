@@ -3,10 +3,11 @@
 package probe
 
 const (
-	segmentMagic     = 1262703699
-	segmentVersion   = 1
-	sectionSpan      = 16777216
-	tickMilliseconds = 100
+	segmentMagic      = 1262703699
+	segmentVersion    = 2
+	sectionSpan       = 16777216
+	tickMilliseconds  = 100
+	leaseMilliseconds = 3000
 )
 
 const (
@@ -29,9 +30,10 @@ type gate struct {
 	kinds     uint32
 	passed    uint32
 	waiting   uint32
-	stop      uint32
+	kind      uint32
 	tid       int32
-	operation [48]byte
+	operation [44]byte
+	stops     uint32
 }
 
 type mailbox struct {

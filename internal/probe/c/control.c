@@ -47,13 +47,18 @@ static void serve(struct mailbox *mailbox) {
     RELEASE(mailbox->answered, asked);
 }
 
+// No lease is long, so one that a stray write has set far ahead holds nobody.
+static bool lease_holds(const struct gate *gate) {
+    return LOAD(gate->lease) - probe_clock() <= 2 * LEASE_MILLISECONDS;
+}
+
 static void *control(void *unused) {
     struct core_tables *core = &probe_core.tables;
     pthread_setname_np(pthread_self(), "mpistuck");
     STORE(core->control_tid, probe_tid());
     for (;;) {
         STORE(core->tick, probe_clock());
-        if (LOAD(core->gate.kinds) && LOAD(core->gate.lease) < probe_tick())
+        if (LOAD(core->gate.kinds) && !lease_holds(&core->gate))
             STORE(core->gate.kinds, 0);
         serve(&core->mailbox);
         probe_sleep(TICK_MILLISECONDS);
@@ -74,7 +79,7 @@ int probe_start_control(void) {
 }
 
 static bool may_pass(struct gate *gate, enum gate_kind kind) {
-    if (!(LOAD(gate->kinds) & kind) || LOAD(gate->lease) < probe_clock())
+    if (!(ACQUIRE(gate->kinds) & kind) || !lease_holds(gate))
         return true;
     uint32_t passed = LOAD(gate->passed);
     return (int32_t)(LOAD(gate->allowed) - passed) > 0 &&
@@ -82,15 +87,23 @@ static bool may_pass(struct gate *gate, enum gate_kind kind) {
                                        __ATOMIC_RELAXED);
 }
 
+static void announce_stop(struct gate *gate, enum gate_kind kind, int32_t tid, const char *name) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    probe_copy(gate->operation, sizeof gate->operation, name);
+    gate->kind = kind;
+    gate->tid = tid;
+    ATOMIC_ADD(gate->waiting, 1);
+    RELEASE(gate->stops, gate->stops + 1);
+    pthread_mutex_unlock(&lock);
+}
+
 void probe_wait_at_gate(enum gate_kind kind, const char *operation) {
     struct gate *gate = &probe_core.tables.gate;
     int32_t tid = probe_tid();
     if (tid == LOAD(probe_core.tables.control_tid) || may_pass(gate, kind))
         return;
-    probe_copy(gate->operation, sizeof gate->operation, operation);
-    STORE(gate->tid, tid);
-    ATOMIC_ADD(gate->waiting, 1);
-    RELEASE(gate->stop, LOAD(gate->passed));
+    announce_stop(gate, kind, tid, operation);
     while (!may_pass(gate, kind))
         probe_sleep(1);
     ATOMIC_ADD(gate->waiting, -1);

@@ -6,10 +6,11 @@
 
 enum segment_constants {
     SEGMENT_MAGIC = 0x4b435453,
-    SEGMENT_VERSION = 1,
+    SEGMENT_VERSION = 2,
     // Section n begins at n * SECTION_SPAN. The file is sparse, so unused room costs nothing.
     SECTION_SPAN = 16 << 20,
     TICK_MILLISECONDS = 100,
+    LEASE_MILLISECONDS = 3000,
 };
 
 enum section_id { SECTION_CORE, SECTION_MPI, SECTION_VERBS, SECTION_RING, SECTION_COUNT };
@@ -25,9 +26,10 @@ struct gate {
     // Written by the probe.
     uint32_t passed;
     uint32_t waiting; // threads that stand at the gate
-    uint32_t stop;    // what `passed` was when the latest of them stopped
+    uint32_t kind;    // this and the next two are of the latest thread that stopped
     int32_t tid;
-    char operation[48];
+    char operation[44];
+    uint32_t stops; // written last
 };
 
 // A command is pending while `asked` differs from `answered`.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"mpistuck/inspect"
 	"mpistuck/ranks/internal/task"
 )
 
@@ -17,7 +18,7 @@ const (
 
 // IsPoll reports whether the call waits on a set of descriptors, and returns 0 when its time is up.
 func (c Call) IsPoll() bool {
-	return slices.Contains([]string{"poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2"}, c.Name)
+	return (&inspect.Syscall{Name: c.Name}).IsPoll()
 }
 
 // Sets returns the addresses and the size of the bit sets that a select was given.
