@@ -114,11 +114,6 @@ func (a actor) Resume(ctx context.Context, ranks inspect.RankSet) error {
 	return a.logged("Resuming", err)
 }
 
-// remoteTerminal is a reach that can run a command in the user's terminal on another node.
-type remoteTerminal interface {
-	Terminal(host string, command []string) ([]string, error)
-}
-
 func (a actor) Debugger(ctx context.Context, rank int) (command []string, done func(), err error) {
 	ranks := inspect.NewRankSet(rank)
 	results, err := a.orderLiving(ctx, node.Order{Ranks: ranks, Task: node.Lend})
@@ -143,17 +138,9 @@ func (a actor) Debugger(ctx context.Context, rank int) (command []string, done f
 }
 
 func (a actor) gdb(host string, pid int) ([]string, error) {
-	command := []string{"gdb", "-q", "-p", strconv.Itoa(pid)}
-	if _, local := a.job.reach.(*node.Node); !local {
-		if remote, offered := a.job.reach.(remoteTerminal); offered {
-			return remote.Terminal(host, command)
-		}
-		if host != node.Hostname() {
-			return nil, fmt.Errorf("the rank runs on %s; log in there and run: %s", host, strings.Join(command, " "))
-		}
-	}
+	command := a.job.commandOn(host, []string{"gdb", "-q", "-p", strconv.Itoa(pid)})
 	if _, err := exec.LookPath(command[0]); err != nil {
-		return nil, errors.New("gdb is not on the PATH; install it, or load its module")
+		return nil, fmt.Errorf("%s is not on the PATH; install it, or load its module", command[0])
 	}
 	return command, nil
 }
