@@ -138,7 +138,8 @@ func (a actor) Debugger(ctx context.Context, rank int) (command []string, done f
 }
 
 func (a actor) gdb(host string, pid int) ([]string, error) {
-	command := a.job.commandOn(host, []string{"gdb", "-q", "-p", strconv.Itoa(pid)})
+	// A held rank is handed over with SIGSTOP, which gdb would report once for each thread.
+	command := a.job.commandOn(host, []string{"gdb", "-q", "-iex", "handle SIGSTOP SIGCONT nostop noprint", "-p", strconv.Itoa(pid)})
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return nil, fmt.Errorf("%s is not on the PATH; install it, or load its module", command[0])
 	}

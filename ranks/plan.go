@@ -80,7 +80,7 @@ func probedVerbs(r *inspect.Rank) (*inspect.Verbs, error) {
 	case !r.Probed:
 		return nil, errors.New(`it needs the probe; start the job with "mpistuck run"`)
 	case r.Verbs == nil || r.Verbs.KernelOnly:
-		return nil, errors.New("the probe has seen no use of verbs there")
+		return nil, errors.New("the probe's verbs tables could not be read")
 	}
 	return r.Verbs, nil
 }

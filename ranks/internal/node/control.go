@@ -21,13 +21,12 @@ type control struct {
 	step   atomic.Pointer[step] // the latest
 
 	// grip guards the rest. It is not the member's mutex, which a sample may keep for seconds.
-	grip     sync.Mutex
-	closed   bool
-	tables   *probe.Segment // opened apart from the member's, for the same reason
-	gate     *probe.Gate
-	stopper  *sampler.Sampler // set while the threads are stopped
-	thread   int              // where the latest step ended
-	heldOnce bool             // it was held when it was lent
+	grip    sync.Mutex
+	closed  bool
+	tables  *probe.Segment // opened apart from the member's, for the same reason
+	gate    *probe.Gate
+	stopper *sampler.Sampler // set while the threads are stopped
+	thread  int              // where the latest step ended
 }
 
 // subject is a rank that an order is about.
@@ -115,6 +114,7 @@ func (s subject) hold(ctx context.Context) error {
 
 func (s subject) stop(ctx context.Context) error {
 	if err := s.node.sampler.Hold(ctx, s.pid); err != nil {
+		s.stopper = nil // a hold that fails lets go
 		return err
 	}
 	s.stopper = s.node.sampler
@@ -144,7 +144,6 @@ func (c *control) openGate() {
 func (s subject) resume(ctx context.Context) error {
 	s.abandonStep()
 	s.grip.Lock()
-	s.heldOnce = false
 	s.openGate()
 	err := s.unstop(ctx, s.pid)
 	s.grip.Unlock()
@@ -154,58 +153,44 @@ func (s subject) resume(ctx context.Context) error {
 
 // lend takes mpistuck's hands off the rank, since a process can have only one tracer.
 func (s subject) lend(ctx context.Context) error {
-	if err := s.beginLoan(ctx); err != nil {
-		return err
+	// While it is lent, samples repeat the latest one.
+	s.mutex.Lock()
+	sampled := s.last.PID != 0
+	s.mutex.Unlock()
+	if !sampled {
+		s.node.read(ctx, s.member, Request{})
 	}
-	// A sample that is under way may have a thread stopped.
+	// With the member's mutex, no sample is under way that may have a thread stopped.
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	s.grip.Lock()
+	defer s.grip.Unlock()
+	if err := s.free(); err != nil {
+		return err
+	}
+	if s.holding() {
+		if err := s.stop(ctx); err != nil {
+			return err
+		}
+		s.openGate()
+		if err := s.stopper.Park(ctx, s.pid); err != nil {
+			return err
+		}
+	}
+	s.onLoan.Store(true)
 	s.last.Held, s.last.State = false, inspect.Traced
 	return nil
 }
 
-func (s subject) beginLoan(ctx context.Context) error {
-	s.grip.Lock()
-	defer s.grip.Unlock()
-	if err := s.free(); err != nil {
-		return err
-	}
-	s.heldOnce = s.holding()
-	if err := s.unstop(ctx, s.pid); err != nil {
-		return err
-	}
-	s.onLoan.Store(true)
-	if s.gate != nil {
-		go s.openGateForDebugger(s.gate)
-	}
-	return nil
-}
-
-// openGateForDebugger keeps the rank where it stands until the debugger has it.
-func (s subject) openGateForDebugger(gate *probe.Gate) {
-	for s.lent() && s.gated.Load() {
-		if stat, err := (task.ID{PID: s.pid, TID: s.pid}).Stat(); err != nil || stat.State == inspect.Traced {
-			break
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	// A debugger stops the other threads just after the main one.
-	time.Sleep(200 * time.Millisecond)
-	s.grip.Lock()
-	defer s.grip.Unlock()
-	if s.lent() && s.gate == gate {
-		s.openGate()
-	}
-}
-
+// reclaim holds a rank again that was held when it was lent.
 func (s subject) reclaim(ctx context.Context) error {
 	s.grip.Lock()
 	defer s.grip.Unlock()
-	if !s.onLoan.Swap(false) || !s.heldOnce || s.holding() {
+	if !s.onLoan.Swap(false) || s.stopper == nil {
 		return nil
 	}
-	if err := s.free(); err != nil {
-		return err
+	if err := s.alive(); err != nil {
+		return errors.Join(err, s.unstop(ctx, s.pid))
 	}
 	return s.stop(ctx)
 }

@@ -49,6 +49,15 @@ func (s *Sampler) Release(ctx context.Context, pid int) error {
 	return nil
 }
 
+// Park keeps a held process where it stands, but lets a debugger attach to it. The next Hold or
+// Release ends that, as does the end of this program.
+func (s *Sampler) Park(ctx context.Context, pid int) error {
+	if err := s.tracer.Park(ctx, pid); err != nil {
+		return fmt.Errorf("handing over pid %d: %w", pid, err)
+	}
+	return nil
+}
+
 // WakePoll makes the poll, select or epoll_wait that a thread is blocked in return 0, as if its time
 // were up. It fails with ErrNotPolling, and changes nothing, if the thread is anywhere else.
 func (s *Sampler) WakePoll(ctx context.Context, pid, tid int) error {

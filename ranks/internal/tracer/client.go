@@ -56,6 +56,13 @@ func (t *Tracer) Release(ctx context.Context, pid int) error {
 	return err
 }
 
+// Park keeps a held process where it stands without tracing it, so that a debugger can. It lasts
+// until the next Hold or Release.
+func (t *Tracer) Park(ctx context.Context, pid int) error {
+	_, err := t.call(ctx, request{Op: opPark, Thread: task.ID{PID: pid, TID: pid}})
+	return err
+}
+
 // Loosen lets all threads of a held process run but one, until the next Hold.
 func (t *Tracer) Loosen(ctx context.Context, kept task.ID) error {
 	_, err := t.call(ctx, request{Op: opLoosen, Thread: kept})

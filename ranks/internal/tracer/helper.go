@@ -171,7 +171,7 @@ func (h *helper) keep(s *session, held *hold) func() {
 		case <-held.ctx.Done():
 			return func() {}
 		case <-reaping.C:
-			if s.reap(); len(s.threads) == 0 && held.stepping.Load() == 0 && len(held.jobs) == 0 {
+			if s.reap(); len(s.threads) == 0 && s.parked == nil && held.stepping.Load() == 0 && len(held.jobs) == 0 {
 				return func() {}
 			}
 		case j := <-held.jobs:

@@ -18,6 +18,7 @@ const (
 	opStep
 	opRunTo
 	opWake
+	opPark
 )
 
 // request goes from mpistuck to the helper. A cancellation carries the number of what it cancels.

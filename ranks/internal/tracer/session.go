@@ -26,6 +26,7 @@ const (
 type session struct {
 	pid     int
 	threads map[int]*tracee
+	parked  func() // set while the process is parked, to undo that
 }
 
 func newSession(pid int) *session {
@@ -36,6 +37,7 @@ func newSession(pid int) *session {
 // end lets every thread go. One that is not stopped cannot be detached, so in that case the
 // goroutine keeps its thread, whose exit detaches it.
 func (s *session) end() {
+	s.unpark()
 	if s.detachAllBut(0); len(s.threads) == 0 {
 		runtime.UnlockOSThread()
 	}
@@ -58,7 +60,10 @@ func (s *session) do(j job) (Capture, error) {
 	case j.ctx.Err() != nil:
 		return Capture{}, j.ctx.Err()
 	case j.Op == opHold:
+		defer s.unpark()
 		return Capture{}, s.stopAll()
+	case j.Op == opPark:
+		return Capture{}, s.park()
 	case j.Op == opCapture:
 		return s.capture(j.Thread)
 	case j.Op == opWake:

@@ -13,6 +13,7 @@ import (
 type tracee struct {
 	task.ID
 	running   bool
+	suspended bool      // its latest stop was for job control
 	trapped   bool      // a trap of ours is set, and may have fired
 	unblocked bool      // we have taken SIGTRAP out of its signal mask
 	before    task.Rest // the system call that it slept in before we stopped it; else zero
@@ -40,7 +41,7 @@ func isSyscallStop(status unix.WaitStatus) bool { return status.StopSignal() == 
 
 // stopped undoes, at any kind of stop, what the program must not see.
 func (t *tracee) stopped(status unix.WaitStatus) {
-	t.running = false
+	t.running, t.suspended = false, isEventStop(status) && status.StopSignal() != unix.SIGTRAP
 	t.hideInterruption()
 	if t.unblocked && !t.overtookTrap(status) {
 		t.blockTrap(true)
