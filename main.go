@@ -2,9 +2,14 @@
 package main
 
 import (
+	"embed"
 	"os"
 
 	"mpistuck/ui/cli"
 )
 
-func main() { os.Exit(cli.Main()) }
+//go:embed fixtures/world.h fixtures/hangs/recv_ring.c fixtures/hangs/barrier_in_branch.c fixtures/hangs/wrong_tag.c
+//go:embed fixtures/actions/progress_asleep.c fixtures/scenarios fixtures/lab/rdma-guest
+var fixtures embed.FS
+
+func main() { os.Exit(cli.Main(fixtures)) }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"strings"
@@ -39,12 +40,13 @@ func usageError(format string, args ...any) error {
 	return &exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
-// Main runs the command in os.Args, and returns its exit status.
-func Main() int {
+// Main runs the command in os.Args, and returns its exit status. fixtures holds what the demos need
+// of the repository's fixtures folder.
+func Main(fixtures fs.FS) int {
 	ranks.ServeIfHelper()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	root := rootCommand()
+	root := rootCommand(fixtures)
 	// Whatever fails before a command begins is a fault of the command line.
 	begun := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { begun = true }
@@ -55,7 +57,7 @@ func Main() int {
 	return explain(os.Stderr, err)
 }
 
-func rootCommand() *cobra.Command {
+func rootCommand(fixtures fs.FS) *cobra.Command {
 	root := attachCommand()
 	root.Use = "mpistuck [TARGET]"
 	root.Short = "Say why an MPI job is stuck"
@@ -81,6 +83,7 @@ func rootCommand() *cobra.Command {
 		jobsCommand(),
 		runCommand(),
 		envCommand(),
+		demoCommand(fixtures),
 	)
 	root.AddCommand(actionCommands()...)
 	root.AddCommand(traceCommands()...)
