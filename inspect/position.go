@@ -34,6 +34,8 @@ func (s *Snapshot) Where(r *Rank, t *Thread) Position {
 	var p Position
 	if t.Call != nil && (t.InCall() || !r.Trend.Known) {
 		p.Call, p.Site = t.Call.Name, t.Call.Site
+	} else if seen := r.SeenCall(t.TID); seen != nil {
+		p.Call, p.Site = seen.Call.Name, seen.Call.Site
 	}
 	if p.Site.Line == 0 {
 		call, site := s.Stacks[t.Stack].MPICall()
@@ -60,7 +62,7 @@ func activity(r *Rank, t *Thread, inMPI bool) Activity {
 		return Works
 	case t.State == Uninterruptible:
 		return InStateD
-	case t.Call != nil && t.Call.Waits == Polls && t.InCall():
+	case t.Call != nil && t.Call.Waits == Polls && t.InCall(), r.seenPolling(t):
 		return Polling
 	case t.State != Running && t.Trend.Engine != EngineSpinning:
 		return Asleep
@@ -68,6 +70,11 @@ func activity(r *Rank, t *Thread, inMPI bool) Activity {
 		return Spins
 	}
 	return Runs
+}
+
+func (r *Rank) seenPolling(t *Thread) bool {
+	seen := r.SeenCall(t.TID)
+	return seen != nil && seen.Call.Waits == Polls
 }
 
 // Lead returns the thread that best stands for a rank: one in state D, else one in an MPI call, else
@@ -79,8 +86,9 @@ func (s *Snapshot) Lead(r *Rank) *Thread {
 	for _, telling := range []func(*Thread) bool{
 		func(t *Thread) bool { return t.State == Uninterruptible },
 		(*Thread).InCall,
+		func(t *Thread) bool { return r.SeenCall(t.TID) != nil },
 		func(t *Thread) bool {
-			if r.MPI != nil {
+			if r.MPI != nil && !r.FromOutside() {
 				return false
 			}
 			call, _ := s.Stacks[t.Stack].MPICall()

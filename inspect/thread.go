@@ -30,6 +30,9 @@ type Thread struct {
 	Syscall     *Syscall      // nil unless it is blocked in one
 	Stack       StackID       // 0 if unobserved
 	KernelStack []string      // read in state D only
+	// Moves counts the samples which found that it had entered or left an MPI call since the one
+	// before. It stands in for Sequence on a rank without the probe.
+	Moves uint64
 
 	// The rest comes from the probe.
 	Call   *Call   // nil outside MPI

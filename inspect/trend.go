@@ -29,7 +29,8 @@ type ThreadTrend struct {
 }
 
 // Follow fills in the trends of s from the round before it, which must have ended on every node
-// before this one began. Proofs rest on that.
+// before this one began. Proofs rest on that. Called again with a still earlier round, it gives the
+// trends over that longer time.
 func (s *Snapshot) Follow(earlier *Snapshot) {
 	if earlier == nil {
 		return
@@ -47,7 +48,10 @@ func (s *Snapshot) Follow(earlier *Snapshot) {
 func (r *Rank) follow(then *Rank) {
 	elapsed := max(r.Age(then.Now), time.Millisecond)
 	r.Trend = Trend{Known: true}
-	if r.MPI != nil && then.MPI != nil {
+	if r.Process != nil && then.Process != nil {
+		r.Trend.Progressed = r.Process.Advances > then.Process.Advances
+	}
+	if r.MPI != nil && then.MPI != nil && !r.FromOutside() && !then.FromOutside() {
 		r.Trend.CallRate = rate(then.MPI.Calls, r.MPI.Calls, elapsed)
 		r.Trend.Progressed = r.MPI.Completed != then.MPI.Completed || r.MPI.Phase != then.MPI.Phase
 	}
@@ -92,7 +96,7 @@ func (r *Rank) Thread(tid int) *Thread {
 
 func (t *Thread) follow(then *Thread, elapsed time.Duration) {
 	t.Trend = ThreadTrend{
-		Unchanged: t.Sequence == then.Sequence,
+		Unchanged: t.Sequence == then.Sequence && t.Moves == then.Moves,
 		Ran:       t.CPU != then.CPU || t.Switches != then.Switches,
 		CPU:       math.Round(20*min(1, max(0, float64(t.CPU-then.CPU)/float64(elapsed)))) / 20,
 		PollRate:  rate(then.Polls, t.Polls, elapsed),

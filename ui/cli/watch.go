@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"mpistuck/inspect"
@@ -10,20 +11,47 @@ import (
 	"mpistuck/ranks"
 )
 
-// watch samples a job at both ends of a window. The second sample has the likely culprits in full.
+// watch samples a job at both ends of a window. The last sample has the likely culprits in full, and
+// its trends cover the whole window.
 func watch(ctx context.Context, job *ranks.Job, window time.Duration, detail inspect.RankSet) (*inspect.Snapshot, error) {
-	s, err := job.Sample(ctx, detail)
+	first, err := job.Sample(ctx, detail)
+	s := first
 	if err == nil && window > 0 && !s.Job.Ended {
-		select {
-		case <-time.After(window):
-		case <-ctx.Done():
+		end := time.Now().Add(window)
+		if s, err = glance(ctx, job, first, window); err == nil {
+			pause(ctx, time.Until(end))
+			s, err = job.Sample(ctx, detail.Union(likelyCulprits(s)))
 		}
-		s, err = job.Sample(ctx, detail.Union(likelyCulprits(s)))
+		if err == nil {
+			s.Follow(first)
+		}
 	}
 	if err == nil && s.Job.Ended {
 		return nil, errors.New("the job ended while mpistuck was watching it, so there is nothing to diagnose")
 	}
 	return s, err
+}
+
+// glance takes a few samples within the window if some ranks lack the probe, since only samples
+// can show those to move. It takes fewer where they are slow, and returns the latest.
+func glance(ctx context.Context, job *ranks.Job, s *inspect.Snapshot, window time.Duration) (*inspect.Snapshot, error) {
+	const parts = 5
+	if !slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return !r.Probed && !r.State.Dead() }) {
+		return s, nil
+	}
+	var err error
+	for part, start := time.Duration(1), time.Now(); part < parts && err == nil && time.Since(start) < window-window/parts; part++ {
+		pause(ctx, time.Until(start.Add(window/parts*part)))
+		s, err = job.Sample(ctx, nil)
+	}
+	return s, err
+}
+
+func pause(ctx context.Context, length time.Duration) {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
 }
 
 func likelyCulprits(s *inspect.Snapshot) inspect.RankSet {

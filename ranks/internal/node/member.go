@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"mpistuck/inspect"
@@ -12,6 +13,7 @@ import (
 	"mpistuck/ranks/internal/discover"
 	"mpistuck/ranks/internal/mpi"
 	"mpistuck/ranks/internal/sampler"
+	"mpistuck/ranks/internal/unprobed"
 )
 
 // member is the process of one rank.
@@ -28,6 +30,8 @@ type member struct {
 	last    reading
 	control control
 	tape    tape
+	extra   processState
+	tracker unprobed.Tracker
 }
 
 // reading is one rank's share of a Snapshot.
@@ -67,7 +71,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	m.process = process
 	r.State, r.Held, r.Threads, r.Unobserved = process.State, process.Held, process.Threads, process.Unobserved
 	r.stacks = n.stacks.withoutProbeFrames(r.Threads, process.Stacks)
-	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return path.Base(file) == probe.LibraryName })
+	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return strings.HasPrefix(path.Base(file), probe.LibraryName) })
 	if m.segment == nil && (r.Probed || len(process.Libraries) == 0) {
 		m.segment, _ = probe.Open(m.pid)
 		r.Probed = r.Probed || m.segment != nil
@@ -77,6 +81,11 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	r.Unobserved = append(r.Unobserved, unobserved...)
 	m.readMPI(&r)
 	r.Now = inspect.Stamp(probe.Now())
+	m.readFixed(ctx, &r)
+	if r.MPI == nil && !m.plain {
+		n.standIn(ctx, m, &r)
+	}
+	n.readCostly(ctx, m, &r, full)
 	m.markHeld(&r)
 	m.last = r
 	r.history = m.readHistory(request.Record)
@@ -92,6 +101,9 @@ func (m *member) remains(r reading, state inspect.State) reading {
 	}
 	if m.segment != nil {
 		m.readMPI(&r)
+		r.history = m.readHistory(false)
+	} else if m.finishedUnprobed() {
+		r.MPI, r.Process = &inspect.MPI{Phase: inspect.Finalized, Inexact: "it ran without the probe"}, &inspect.Process{QueuesRead: true}
 	}
 	r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "present state", Why: "the process has ended; any stacks are from the last sample before"})
 	return r
@@ -127,8 +139,10 @@ func (m *member) readMPI(r *reading) {
 	}
 }
 
+const whatProbeSees = "MPI requests and progress engine"
+
 func (m *member) explainNoMPI(r *reading, err error) {
-	missing := inspect.Unobserved{What: "MPI requests and progress engine", Why: err.Error()}
+	missing := inspect.Unobserved{What: whatProbeSees, Why: err.Error()}
 	inCall := false
 	for _, stack := range r.stacks {
 		call, _ := stack.MPICall()

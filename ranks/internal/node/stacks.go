@@ -4,10 +4,15 @@ import (
 	"sync"
 
 	"mpistuck/inspect"
+	"mpistuck/ranks/internal/unprobed"
 )
 
-// stackCache remembers the tidied form of stacks, since most ranks have the same few.
+// stackCache is what the ranks of a node share in the reading of their stacks. It remembers the
+// tidied form of each, since most ranks have the same few.
 type stackCache struct {
+	unprobed unprobed.Shared
+	seats    seats
+
 	mutex  sync.Mutex
 	tidied map[inspect.StackID]tidiedStack
 }

@@ -46,6 +46,7 @@ type sighting struct {
 	thread  surveyed
 	stack   inspect.Stack
 	stackID inspect.StackID
+	trail   *Trail // nil for a library's thread
 	syscall *inspect.Syscall
 	omitted int // descriptors
 	err     error
@@ -136,7 +137,7 @@ func (l *look) sight(ctx context.Context, current *layout, t surveyed, peers []t
 	seen := &sighting{thread: t}
 	memory := space.NewMemory(t.id, 0, nil)
 	if last := l.target.remembered(t); last != nil {
-		seen.stack, seen.stackID = last.stack, last.stackID
+		seen.stack, seen.stackID, seen.trail = last.stack, last.stackID, last.trail
 	} else {
 		capture, err := l.capture(ctx, &seen.thread)
 		if err != nil {
@@ -147,6 +148,9 @@ func (l *look) sight(ctx context.Context, current *layout, t surveyed, peers []t
 		frames, memory, err = current.walk(t.id, capture)
 		seen.stack = current.Stack(frames, err)
 		seen.stackID = seen.stack.ID()
+		if !seen.stack.IsRuntime() {
+			seen.trail = newTrail(frames, capture.Stack)
+		}
 	}
 	// A lock's owner and an epoll set can change while the thread sleeps, so they are never remembered.
 	if t = seen.thread; t.restErr == nil && t.rest.InSyscall() {

@@ -24,6 +24,9 @@ type Process struct {
 
 	target *target
 	layout *layout
+	thread task.ID // a living one
+	trails map[int]*Trail
+	locked bool // its address space did not answer
 }
 
 // locatePatience bounds the reading of a library that no stack has needed yet.
@@ -80,6 +83,7 @@ func (t *target) unanswered(err error) *Process {
 // process puts together what has been seen so far. failure is why the rest has not.
 func (l *look) process(failure error) *Process {
 	p := l.target.newProcess(l.survey)
+	p.thread, p.trails, p.locked = l.survey.living(), map[int]*Trail{}, failure != nil
 	for i, t := range l.survey.threads {
 		seen := l.sightings[i].Load()
 		if seen == nil {
@@ -127,6 +131,9 @@ func (p *Process) add(seen *sighting) {
 	p.Threads = append(p.Threads, thread)
 	if seen.stackID != 0 {
 		p.Stacks[seen.stackID] = seen.stack
+	}
+	if seen.trail != nil {
+		p.trails[thread.TID] = seen.trail
 	}
 	if seen.omitted > 0 {
 		p.Unobserved = append(p.Unobserved, inspect.Unobserved{

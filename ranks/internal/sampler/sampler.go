@@ -26,7 +26,7 @@ type Sampler struct {
 // target is what is remembered of a process from one sample to the next.
 type target struct {
 	// One gate for each thing that can block on its own.
-	surveying, inspecting, locating, reading, moving gate
+	surveying, inspecting, locating, reading, examining, moving gate
 
 	locateStuck atomic.Bool
 	held        atomic.Bool
@@ -56,7 +56,8 @@ func (s *Sampler) target(pid int) *target {
 	t, ok := s.targets.Load(pid)
 	if !ok {
 		t, _ = s.targets.LoadOrStore(pid, &target{
-			surveying: newGate(), inspecting: newGate(), locating: newGate(), reading: newGate(), moving: newGate(),
+			surveying: newGate(), inspecting: newGate(), locating: newGate(), reading: newGate(),
+			examining: newGate(), moving: newGate(),
 		})
 	}
 	return t.(*target)

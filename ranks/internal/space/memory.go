@@ -1,6 +1,10 @@
 package space
 
-import "mpistuck/ranks/internal/task"
+import (
+	"bytes"
+
+	"mpistuck/ranks/internal/task"
+)
 
 // pageSize is the unit of reading. No kernel's pages are smaller.
 const pageSize = 4096
@@ -47,4 +51,17 @@ func (m *Memory) from(address uint64) []byte {
 		return nil
 	}
 	return page[address-start:]
+}
+
+// Text reads a C string, up to a length.
+func (m *Memory) Text(address uint64, most int) string {
+	var text []byte
+	for len(text) < most {
+		piece := m.from(address + uint64(len(text)))
+		piece, _, ended := bytes.Cut(piece[:min(len(piece), most-len(text))], []byte{0})
+		if text = append(text, piece...); ended || len(piece) == 0 {
+			break
+		}
+	}
+	return string(text)
 }

@@ -87,6 +87,7 @@ type File struct {
 	path          string
 	object, debug *Object
 	frames        sync.Map // address → []inspect.Frame
+	objects       sync.Map // name → address
 
 	mutex     sync.Mutex
 	loaded    bool

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	delve "github.com/go-delve/delve/pkg/dwarf"
+	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,6 +34,11 @@ type sourceInfo struct {
 	data   *dwarf.Data
 	spans  []unitSpan
 	mapped [][]byte
+
+	// These serve variables, and are filled on first use.
+	object   *Object
+	sections map[string][]byte
+	types    map[dwarf.Offset]godwarf.Type
 }
 
 type unitSpan struct {
@@ -45,9 +52,9 @@ type span [2]uint64
 func (s span) holds(address uint64) bool { return s[0] <= address && address < s[1] }
 
 func openSource(object *Object) *sourceInfo {
-	s := &sourceInfo{}
+	s := &sourceInfo{object: object, sections: map[string][]byte{}}
 	survive(func() {
-		section := func(name string) []byte { return s.section(object, ".debug_"+name) }
+		section := s.lazy
 		data, err := dwarf.New(section("abbrev"), nil, nil, section("info"), section("line"), nil, section("ranges"), section("str"))
 		if err != nil {
 			return
@@ -63,6 +70,22 @@ func openSource(object *Object) *sourceInfo {
 		return nil
 	}
 	return s
+}
+
+// lazy returns a section by its name without ".debug_".
+func (s *sourceInfo) lazy(name string) []byte {
+	if _, read := s.sections[name]; !read {
+		s.sections[name] = s.section(s.object, ".debug_"+name)
+	}
+	return s.sections[name]
+}
+
+// version returns the DWARF version of a unit, which the standard library keeps to itself.
+func (s *sourceInfo) version(u *unit) uint8 {
+	if u.version == 0 {
+		u.version = delve.ReadUnitVersions(s.lazy("info"))[u.root.Offset]
+	}
+	return u.version
 }
 
 // section maps a section where it can, so that the units that nobody asks for are never read.

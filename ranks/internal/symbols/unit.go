@@ -15,12 +15,14 @@ type unit struct {
 	data    *dwarf.Data
 	root    *dwarf.Entry
 	decoded bool
+	version uint8
 
 	fortran bool
 	files   []string
-	rows    []lineRow               // sorted, and disjoint
-	bodies  []body                  // an inlined call comes after what it is inlined into
-	scopes  map[dwarf.Offset]string // the namespace, class or module of a function
+	rows    []lineRow                 // sorted, and disjoint
+	bodies  []body                    // an inlined call comes after what it is inlined into
+	scopes  map[dwarf.Offset]string   // the namespace, class or module of a function
+	calls   map[uint64][]*dwarf.Entry // by return address, the parameters of the calls that were asked for
 }
 
 type lineRow struct {

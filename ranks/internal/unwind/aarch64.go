@@ -8,6 +8,8 @@ import (
 
 var arm64 = &Arch{
 	SP: regnum.ARM64_SP, FP: regnum.ARM64_BP, link: regnum.ARM64_LR, hasLink: true,
+	Preserved:     0x7ff<<19 | 1<<regnum.ARM64_SP, // x19 to x29
+	Arguments:     []uint64{0, 1, 2, 3, 4, 5, 6, 7},
 	addressMask:   1<<48 - 1,
 	syscallArgs:   [6]uint64{0, 1, 2, 3, 4, 5},
 	callBefore:    armCallBefore,

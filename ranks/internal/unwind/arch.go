@@ -31,7 +31,11 @@ func (r *Registers) Get(number uint64) (uint64, bool) {
 // Arch is what unwinding must know of an architecture. It is a value and not a build tag, so that
 // the arm64 logic can be tested on any machine.
 type Arch struct {
-	SP, FP      uint64
+	SP, FP uint64
+	// Preserved has a bit for each register that a function must restore before it returns.
+	Preserved uint32
+	// Arguments are the registers in which a call passes its first integers and pointers.
+	Arguments   []uint64
 	link        uint64 // the column of the return address
 	hasLink     bool   // a call leaves its return address in a register
 	addressMask uint64 // removes a pointer's signature
@@ -56,6 +60,21 @@ func Native() *Arch {
 		return arm64
 	}
 	return amd64
+}
+
+// AtCall returns what is known of the registers of a frame that has made a call.
+func (a *Arch) AtCall(f *Frame) Registers {
+	regs := f.Registers
+	regs.Known &= a.Preserved
+	return regs
+}
+
+// Callee returns the function that the call before a return address leads to, or 0.
+func (a *Arch) Callee(m Memory, returnAddress uint64) uint64 {
+	if target, _ := a.callBefore(m, returnAddress); target != 0 {
+		return a.throughStub(m, target)
+	}
+	return 0
 }
 
 // Resting returns the registers that /proc gives away for a thread that does not run. args is nil

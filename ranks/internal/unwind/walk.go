@@ -37,6 +37,9 @@ type Frame struct {
 	CFA    uint64 // the caller's stack pointer, which identifies the activation; 0 if unknown
 	Signal bool   // it is the trampoline under a signal handler
 	Vague  bool   // only the function is known, and not the place in it
+	// Registers are those of the frame. In any but the innermost, only the ones that calls preserve
+	// mean anything: see Arch.Preserved.
+	Registers Registers
 }
 
 // Walker unwinds stacks of one process.
@@ -79,13 +82,13 @@ func (missingError) Error() string {
 // Walk returns the frames, innermost first. An error says why the outer ones are missing.
 func (w *Walker) Walk(regs Registers, inSyscall bool) ([]Frame, error) {
 	w.trials = maxTrials
-	return w.walk(make([]Frame, 0, 24), cursor{regs, inSyscall})
+	return w.walk(make([]Frame, 0, 12), cursor{regs, inSyscall})
 }
 
 func (w *Walker) walk(frames []Frame, at cursor) ([]Frame, error) {
 	for len(frames) < maxFrames {
 		sp, _ := at.Get(w.Arch.SP)
-		frames = append(frames, Frame{PC: at.PC, Lookup: at.lookup(), SP: sp})
+		frames = append(frames, Frame{PC: at.PC, Lookup: at.lookup(), SP: sp, Registers: at.Registers})
 		caller, err := w.step(&frames[len(frames)-1], &at)
 		var missing missingError
 		switch {
@@ -111,6 +114,14 @@ func (w *Walker) row(address uint64) (*Row, uint64) {
 		return nil, 0
 	}
 	return table.Row(address - bias), bias
+}
+
+// Function returns the range of the function at an address, which is empty if it is unknown.
+func Function(code Code, address uint64) (begin, end uint64) {
+	if row, bias := (&Walker{Code: code}).row(address); row != nil {
+		return row.begin + bias, row.end + bias
+	}
+	return 0, 0
 }
 
 // step finds the caller of a frame, and fills in what that reveals of the frame itself.

@@ -10,6 +10,8 @@ import (
 
 var amd64 = &Arch{
 	SP: regnum.AMD64_Rsp, FP: regnum.AMD64_Rbp, link: regnum.AMD64_Rip,
+	Preserved:   1<<regnum.AMD64_Rbx | 1<<regnum.AMD64_Rbp | 1<<regnum.AMD64_Rsp | 0xf<<regnum.AMD64_R12,
+	Arguments:   []uint64{regnum.AMD64_Rdi, regnum.AMD64_Rsi, regnum.AMD64_Rdx, regnum.AMD64_Rcx, regnum.AMD64_R8, regnum.AMD64_R9},
 	addressMask: ^uint64(0),
 	syscallArgs: [6]uint64{
 		regnum.AMD64_Rdi, regnum.AMD64_Rsi, regnum.AMD64_Rdx, regnum.AMD64_R10, regnum.AMD64_R8, regnum.AMD64_R9,
@@ -35,6 +37,10 @@ func x86CallBefore(m Memory, returnAddress uint64) (uint64, bool) {
 	}
 	if code[2] == 0xe8 {
 		return relative(returnAddress, code[3:]), true
+	}
+	if code[1] == 0xff && code[2] == 0x15 { // through the GOT, as with -fno-plt
+		target, _ := readWord(m, relative(returnAddress, code[3:]))
+		return target, true
 	}
 	for start := range len(code) - 1 {
 		if code[start] != 0xff {

@@ -1,0 +1,145 @@
+package unprobed
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"time"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/callsite"
+	"mpistuck/ranks/internal/sampler"
+	"mpistuck/ranks/internal/space"
+	"mpistuck/ranks/internal/unwind"
+)
+
+// sighting is a thread of the program in one sample.
+type sighting struct {
+	*inspect.Thread
+	signature
+	call    string
+	site    inspect.Frame
+	fortran bool // its arguments are passed by reference
+	inLoop  bool // it sleeps in a loop that makes the call
+
+	trail     *sampler.Trail
+	memory    *space.Memory
+	inner     int // how many of the trail's frames are the call's own
+	arguments func() callsite.Arguments
+}
+
+// callAt returns the MPI call that the function at an address is, and whether it is Fortran's.
+func callAt(s *space.Space, address uint64) (name string, fortran bool) {
+	frames := s.Frames(address)
+	outer := frames[len(frames)-1:]
+	name, _ = inspect.Stack{Frames: outer}.MPICall()
+	return name, strings.TrimPrefix(outer[0].Function, "P") != name
+}
+
+func (l *look) sight(t *inspect.Thread, trail *sampler.Trail) *sighting {
+	s := &sighting{Thread: t, trail: trail, memory: l.Memory(trail)}
+	for i, f := range slices.Backward(trail.Frames[:len(trail.Frames)-1]) {
+		if s.call, s.fortran = callAt(l.Space, f.Lookup); s.call != "" {
+			s.signature, s.inner = signatureOf(s.call), i+1
+			s.arguments = func() callsite.Arguments { return l.caller(s, i+1).Arguments(f.Lookup) }
+			_, s.site = l.stacks[t.Stack].MPICall()
+			break
+		}
+	}
+	switch {
+	case s.inCallback(l.Space):
+		s.signature = signature{}
+	case s.call == "" && naps(t):
+		l.findPoll(s)
+	}
+	return s
+}
+
+// inCallback reports whether MPI has called back into the program, as to a reduction's operator.
+// The thread then works, and does not wait. A signal handler is soon over, and does not count.
+func (s *sighting) inCallback(code *space.Space) bool {
+	for _, f := range slices.Backward(s.trail.Frames[:s.inner]) {
+		frame := code.Frames(f.Lookup)[0]
+		if f.Signal {
+			break
+		}
+		// Libraries that MPI is built on are too many to know by name, so only the executable counts.
+		if frame.Line > 0 && !strings.Contains(frame.Library, ".so") && frame.Library != code.Frames(s.trail.Frames[s.inner-1].Lookup)[0].Library {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *look) caller(s *sighting, frame int) callsite.Caller {
+	return callsite.Caller{Cache: &l.shared.code, Space: l.Space, Memory: s.memory, Frame: &s.trail.Frames[frame]}
+}
+
+// naps reports whether a thread may be in the short sleep between two polls.
+func naps(t *inspect.Thread) bool {
+	const longest = time.Second
+	return t.Syscall != nil && t.Syscall.Timeout != nil && *t.Syscall.Timeout <= longest && len(t.Syscall.Descriptors) == 0
+}
+
+// findPoll looks for a Test or Iprobe in the loop that a thread sleeps in. Samples would never catch
+// it in the call itself.
+func (l *look) findPoll(s *sighting) {
+	for i, f := range s.trail.Frames {
+		if l.Space.Frames(f.Lookup)[0].Origin() != inspect.ProgramCode {
+			continue
+		}
+		calls, inLoop := l.caller(s, i).Loop()
+		for _, c := range calls {
+			if name, fortran := callAt(l.Space, c.Callee); signatureOf(name).kind == poll {
+				s.call, s.fortran, s.signature, s.inLoop = name, fortran, signatureOf(name), true
+				_, s.site = inspect.Stack{Frames: l.Space.Frames(c.Return - 1)}.MPICall()
+				s.arguments = func() callsite.Arguments { return l.caller(s, i).ArgumentsOf(c.Return) }
+			}
+		}
+		if inLoop {
+			return
+		}
+	}
+}
+
+// fingerprint is the state of the frames that made a call. None of it can change until the call
+// returns, and one turn of a loop nearly always changes some of it.
+type fingerprint struct {
+	path      uint64 // their return addresses
+	locals    uint64
+	registers unwind.Registers
+}
+
+var seed = maphash.MakeSeed()
+
+func (s *sighting) fingerprint() fingerprint {
+	// Compilers put scalars at one end of a frame, and arrays between may be of any size.
+	const mostFrames, reach = 8, 512
+	var path, locals maphash.Hash
+	path.SetSeed(seed)
+	locals.SetSeed(seed)
+	var piece [reach]byte
+	for i, f := range s.trail.Frames[s.inner:] {
+		_, _ = path.Write(binary.LittleEndian.AppendUint64(piece[:0], f.PC))
+		if size := min(f.CFA-f.SP, reach); i < mostFrames && f.CFA > f.SP {
+			for _, from := range slices.Compact([]uint64{f.SP, f.CFA - size}) {
+				if s.memory.Read(from, piece[:size]) {
+					_, _ = locals.Write(piece[:size])
+				}
+			}
+		}
+	}
+	return fingerprint{path.Sum64(), locals.Sum64(), unwind.Native().AtCall(&s.trail.Frames[s.inner])}
+}
+
+// registersDiffer compares those that both know. Fewer are known of a thread that is asleep.
+func (f *fingerprint) registersDiffer(other *fingerprint) bool {
+	for number := range uint64(len(f.registers.Values)) {
+		a, inOne := f.registers.Get(number)
+		if b, inBoth := other.registers.Get(number); inOne && inBoth && a != b {
+			return true
+		}
+	}
+	return false
+}
