@@ -31,6 +31,23 @@ type Segment struct {
 // NewSegment reads a segment from storage.
 func NewSegment(storage Storage) *Segment { return &Segment{storage} }
 
+// InMemory returns a segment with one section, for tests of that section's reader.
+func InMemory[T any](id SectionID, version uint32, tables *T) *Segment {
+	core := coreTables{magic: segmentMagic, version: segmentVersion}
+	core.sections[id] = section{version, uint32(unsafe.Sizeof(*tables))}
+	return NewSegment(memory{sectionCore: bytesOf([]coreTables{core}), int64(id): bytesOf(unsafe.Slice(tables, 1))})
+}
+
+// memory is read-only storage, by section.
+type memory map[int64][]byte
+
+func (m memory) ReadAt(into []byte, offset int64) (int, error) {
+	return bytes.NewReader(m[offset/sectionSpan]).ReadAt(into, offset%sectionSpan)
+}
+
+func (memory) WriteAt([]byte, int64) (int, error) { return 0, errors.ErrUnsupported }
+func (memory) Close() error                       { return nil }
+
 // Open finds the segment among the descriptors of a process.
 func Open(pid int) (*Segment, error) {
 	folder := "/proc/" + strconv.Itoa(pid) + "/fd/"

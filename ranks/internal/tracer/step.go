@@ -11,9 +11,15 @@ import (
 	"mpistuck/ranks/internal/task"
 )
 
+var errSuspended = errors.New("the process is stopped by a signal; resume it, and continue it with SIGCONT")
+
 // advance runs a held thread as a step or a run-to request says. However that ends, the thread is
 // stopped again, with no trap left set or pending.
 func (s *session) advance(j job, t *tracee) error {
+	// To restart a thread from a group-stop would override the signal.
+	if t.suspended {
+		return errSuspended
+	}
 	if err := unix.PtraceSetOptions(t.TID, unix.PTRACE_O_TRACESYSGOOD); err != nil {
 		return err
 	}
@@ -76,7 +82,7 @@ func (s *session) runUntilTrap(ctx context.Context, t *tracee, single bool) erro
 		case !isEventStop(status):
 			t.settle(status)
 		case status.StopSignal() != unix.SIGTRAP:
-			return errors.New("the process was stopped by a signal")
+			return errSuspended
 		}
 	}
 }
