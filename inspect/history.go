@@ -19,15 +19,38 @@ type History struct {
 	Carried RankSet
 }
 
-// Operation is the beginning or end of an MPI call or RDMA work request.
+// Operation is the beginning or end of an MPI call or RDMA work request. A run of polls that find
+// nothing is one call, which ends with the poll that finds something, or when another call begins.
 type Operation struct {
 	Rank   int
 	Time   time.Time // on the observer's clock
 	Layer  Layer     // MPILayer or RDMALayer
-	Name   string    // such as MPI_Send or RDMA_WRITE
+	Name   string    // such as "MPI_Send", "RDMA write" or "send completion"
 	Ends   bool
-	Object uint64 // the thread or QP
+	Object uint64 // the thread, or the id of the QP or SRQ
+	// AfterLoss marks a rank's first operation after some were lost, such as the ends of those under way.
+	AfterLoss bool
+
+	// The rest is for work requests.
+	Queue Queue
+	// Serial is a request's number in its queue, modulo SerialSpan. An end is that of all requests up
+	// to its Serial, since one completion stands for the unsignalled sends before it.
+	Serial uint32
+	Failed bool
 }
+
+// SerialSpan is where Operation.Serial begins again from 0.
+const SerialSpan = 1 << 24
+
+// Queue is a kind of work queue.
+type Queue string
+
+// The kinds of Queue.
+const (
+	SendQueue          Queue = "send"
+	ReceiveQueue       Queue = "receive"
+	SharedReceiveQueue Queue = "shared receive"
+)
 
 // LogEntry is something that the user did to the job, with what came of it.
 type LogEntry struct {

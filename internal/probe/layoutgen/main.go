@@ -1,5 +1,6 @@
 // Layoutgen writes the Go side of the probe's tables. For each X/c/*_layout.h below a folder it
-// writes X/layout_gen.go, from what the C compiler says of the header in DWARF.
+// writes X/layout_gen.go, from what the C compiler says of the header in DWARF. A folder's further
+// headers get files named after them.
 package main
 
 import (
@@ -42,9 +43,14 @@ func generateAll(root, cc string) (map[string][]byte, error) {
 			return nil
 		}
 		folder, err := filepath.Abs(filepath.Dir(filepath.Dir(path)))
-		if err == nil {
-			files[filepath.Join(folder, "layout_gen.go")], err = generate(path, filepath.Base(folder), cc)
+		if err != nil {
+			return err
 		}
+		file := filepath.Join(folder, "layout_gen.go")
+		if files[file] != nil {
+			file = filepath.Join(folder, strings.TrimSuffix(entry.Name(), ".h")+"_gen.go")
+		}
+		files[file], err = generate(path, filepath.Base(folder), cc)
 		return err
 	})
 }

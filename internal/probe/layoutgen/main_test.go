@@ -13,8 +13,8 @@ func TestGoLayoutsMatchTheHeadersOnBothArchitectures(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if len(files) != 3 {
-			t.Errorf("found %d layouts, want the core's and each half's", len(files))
+		if len(files) != 4 {
+			t.Errorf("found %d layouts, want the core's, the ring's and each half's", len(files))
 		}
 		for path, want := range files {
 			got, _ := os.ReadFile(path)

@@ -59,6 +59,7 @@ void mpi_claim_thread(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static __thread struct thread unseen;
     pthread_once(&once, create_exit_key);
+    ring_publish();
     pthread_mutex_lock(&lock);
     uint32_t i = 0;
     while (i < SUMMARY.threads && ACQUIRE(TABLES.threads[i].tid) != 0)
@@ -74,6 +75,10 @@ void mpi_claim_thread(void) {
         SUMMARY.lost.threads++;
     }
     pthread_mutex_unlock(&lock);
+}
+
+void mpi_record(enum ring_kind kind) {
+    ring_record(kind, 0, self.thread->call, (uint32_t)self.thread->tid, 0);
 }
 
 void mpi_measure_type(word type) {

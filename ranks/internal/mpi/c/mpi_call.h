@@ -2,6 +2,7 @@
 #pragma once
 #include "mpi_abi.h"
 #include "mpi_layout.h"
+#include "ring.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -58,6 +59,7 @@ extern uint32_t mpi_type_generation;
 bool mpi_resolve(struct entry *entry);
 void mpi_claim_thread(void);
 void mpi_measure_type(word type);
+void mpi_record(enum ring_kind kind);
 void python_detect(void);
 word python_site(word caller);
 
@@ -95,9 +97,13 @@ HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
     RELEASE(t->mode, mode);
     RELEASE(t->sequence, t->sequence + 1);
     self.inside = true;
+    if (ring_is_on())
+        mpi_record(RING_CALL_BEGINS);
 }
 
 HOT void leave(int result, int completed) {
+    if (ring_is_on())
+        mpi_record(RING_CALL_ENDS);
     struct thread *t = self.thread;
     self.inside = false;
     RELEASE(t->mode, WAIT_OUTSIDE);

@@ -142,6 +142,8 @@ static int wr_complete(QP) {
         return error;
     }
     queue->head += builder->batch.staged;
+    if (ring_is_on())
+        verbs_record_sends(qp, builder->batch.staged);
     if (unlikely(builder->batch.excess)) {
         // The lost must be the oldest, so the whole batch gives up its detail.
         while (queue->tail != queue->head)

@@ -41,8 +41,9 @@ HOT struct qp_record *qp_of(const struct cq_record *cq, uint32_t qpn) {
 static COLD void note_failure(struct cq_record *cq, const struct ibv_wc *wc) {
     struct failure failure = {wc->wr_id, probe_tick(), wc->status, wc->vendor_err, wc->qp_num};
     struct qp_record *qp = qp_of(cq, wc->qp_num);
-    if (qp)
-        verbs_retire_failure(qp, cq->object.id, wc->wr_id);
+    bool is_recv = qp && verbs_retire_failure(qp, cq->object.id, wc->wr_id);
+    if (qp && ring_is_on())
+        verbs_record_completion(qp, RING_FAILED, is_recv);
     TABLES_LOCKED;
     if (cq->errors == 0)
         cq->first_failure = failure;
@@ -57,10 +58,15 @@ HOT void note_success(struct cq_record *cq, uint32_t qpn, unsigned opcode, uint6
     struct qp_record *qp = qp_of(cq, qpn);
     if (unlikely(!qp))
         return;
-    if (opcode < IBV_WC_RECV)
+    if (opcode < IBV_WC_RECV) {
         retire_send(&qp->sends);
-    else if (likely(opcode <= IBV_WC_RECV_RDMA_WITH_IMM))
+        if (ring_is_on())
+            verbs_record_completion(qp, RING_COMPLETED, false);
+    } else if (likely(opcode <= IBV_WC_RECV_RDMA_WITH_IMM)) {
         retire_recv(POINTER(struct work_queue *, qp->recv_queue), wr_id);
+        if (ring_is_on())
+            verbs_record_completion(qp, RING_COMPLETED, true);
+    }
 }
 
 static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {

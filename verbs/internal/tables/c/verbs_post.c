@@ -19,6 +19,8 @@ HOT void record_send(struct qp_record *qp, const struct ibv_send_wr *wr) {
     // These two carry no data, and their list need not be set.
     bool has_data = wr->opcode != IBV_WR_LOCAL_INV && wr->opcode != IBV_WR_BIND_MW;
     set_buffers(request, wr->sg_list, likely(has_data) ? (unsigned)wr->num_sge : 0);
+    if (ring_is_on())
+        verbs_record_sends(qp, 1);
 }
 
 HOT void record_recv(struct work_queue *queue, const struct ibv_recv_wr *wr) {
@@ -27,6 +29,8 @@ HOT void record_recv(struct work_queue *queue, const struct ibv_recv_wr *wr) {
     request->posted = (uint32_t)probe_tick();
     request->opcode = request->flags = 0;
     set_buffers(request, wr->sg_list, (unsigned)wr->num_sge);
+    if (ring_is_on())
+        verbs_record_recv(queue);
 }
 
 // A provider that refuses the whole list may leave `bad` unset or NULL.

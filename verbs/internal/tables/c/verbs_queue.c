@@ -18,6 +18,7 @@ static uint32_t take_ring(uint32_t size) {
 }
 
 void verbs_open_queue(struct work_queue *queue, uint32_t capacity, size_t spare) {
+    ring_publish();
     uint32_t size = 1;
     while (size < capacity && size < LARGEST_RING)
         size *= 2;
@@ -111,15 +112,17 @@ static bool holds(struct work_queue *queue, uint64_t wr_id, bool as_oldest) {
 }
 
 // A failed completion has no valid opcode, so its queue is told from its CQ and its wr_id.
-void verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id) {
+bool verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id) {
     struct work_queue *recvs = POINTER(struct work_queue *, qp->recv_queue);
     bool is_recv = qp->send_cq != cq;
     if (qp->send_cq == cq && qp->recv_cq == cq)
         is_recv = holds(recvs, wr_id, true) && !holds(&qp->sends, wr_id, true);
     if (!is_recv && retire_failed_send(&qp->sends, wr_id, qp->recv_cq != cq))
-        return;
-    if (is_recv || holds(recvs, wr_id, false) || LOAD(recvs->lost))
+        return false;
+    is_recv = is_recv || holds(recvs, wr_id, false) || LOAD(recvs->lost);
+    if (is_recv)
         retire_recv(recvs, wr_id);
     else
         retire_failed_send(&qp->sends, wr_id, true);
+    return is_recv;
 }

@@ -3,6 +3,7 @@
 // The queue's lock is held across the provider's post, so the ring has the device's order when
 // threads share a QP, and a completion cannot be handled before its request is recorded.
 #pragma once
+#include "ring.h"
 #include "verbs_probe.h"
 
 #pragma GCC visibility push(hidden)
@@ -16,7 +17,13 @@ void verbs_wait_for_lock(uint32_t *lock);
 void verbs_lose_oldest(struct work_queue *queue);
 void verbs_retire_lost_send(struct work_queue *queue);
 void verbs_retire_recv_out_of_order(struct work_queue *queue, uint64_t wr_id);
-void verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id);
+// Returns whether the request was a receive.
+bool verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id);
+
+// For when the event ring is on. The first two need the queue's lock, and record its newest requests.
+void verbs_record_sends(const struct qp_record *qp, uint32_t count);
+void verbs_record_recv(const struct work_queue *queue);
+void verbs_record_completion(struct qp_record *qp, enum ring_kind kind, bool is_recv);
 
 HOT uint32_t *spin_lock(uint32_t *lock) {
     if (unlikely(__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)))
