@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"mpistuck/inspect/trace"
-	"mpistuck/ranks"
 	"mpistuck/ui/internal/page"
 )
 
@@ -24,7 +22,7 @@ const (
 )
 
 func traceCommands() []*cobra.Command {
-	return []*cobra.Command{recordCommand()}
+	return []*cobra.Command{recordCommand(), replayCommand(), watchdogCommand(), exportCommand()}
 }
 
 // recordFlags say how to record, for every command that can.
@@ -92,6 +90,7 @@ func recordCommand() *cobra.Command {
 		if err := checkInterval(flags.interval); err != nil {
 			return err
 		}
+		keepIgnoring()
 		job, err := target.attach(c, args)
 		if err != nil {
 			return err
@@ -102,47 +101,15 @@ func recordCommand() *cobra.Command {
 			return err
 		}
 		note(c.ErrOrStderr(), "recording to %s; Ctrl-C stops", flags.path)
-		samples, err := record(c.Context(), job, writer, flags, *duration)
-		if err = cmp.Or(err, writer.Close()); err == nil {
-			note(c.ErrOrStderr(), "wrote %s to %s", page.Plural(samples, "sample"), flags.path)
+		f := &follower{notes: c.ErrOrStderr(), interval: flags.interval, duration: *duration, writer: writer, events: !flags.noEvents}
+		if err = cmp.Or(f.follow(c.Context(), job), writer.Close()); err != nil {
+			return err
 		}
-		return err
+		if f.recorded == 0 {
+			return errors.New("interrupted before the first sample, so nothing was recorded")
+		}
+		note(c.ErrOrStderr(), "wrote %s to %s", page.Plural(f.recorded, "sample"), flags.path)
+		return nil
 	}
 	return c
-}
-
-// record samples until the job ends, the duration is over unless it is 0, or ctx ends.
-func record(ctx context.Context, job *ranks.Job, writer *trace.Writer, flags *recordFlags, duration time.Duration) (samples int, err error) {
-	job.GatherOperations(!flags.noEvents)
-	o, interval := newObserver(job), flags.interval
-	if duration > 0 {
-		interval = min(interval, duration)
-	}
-	for {
-		began := time.Now()
-		_, s, _, err := o.sample(ctx, nil)
-		switch {
-		case ctx.Err() != nil && samples > 0:
-			return samples, nil
-		case err != nil:
-			return samples, err
-		}
-		if err := writer.Append(s); err != nil {
-			return samples, stoppedRecording(err)
-		}
-		// Every interval is whole, since a short last one could make a slow job look idle.
-		if samples++; s.Job.Ended || duration > 0 && s.Watched > 0 && s.Watched+interval/2 >= duration {
-			return samples, nil
-		}
-		select {
-		case <-time.After(untilNextSample(began, interval)):
-		case <-ctx.Done():
-			return samples, nil
-		}
-	}
-}
-
-// untilNextSample keeps to the interval, but leaves the job alone for a while after a slow round.
-func untilNextSample(began time.Time, interval time.Duration) time.Duration {
-	return max(interval-time.Since(began), interval/2)
 }

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -37,8 +39,10 @@ func runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND...",
 		Short: "Run a launcher or program with the probe on all ranks",
 		Long: `Runs a command with the probe preloaded, so that mpistuck can later see its MPI calls, progress
-engine and RDMA queues. Input, output, signals and the exit status are the command's own.`,
-		Example: "  mpistuck run -- mpirun -n 64 ./app input.dat",
+engine and RDMA queues. Input, output, signals and the exit status are the command's own.
+
+` + watchdogHelp,
+		Example: "  mpistuck run -- mpirun -n 64 ./app input.dat\n  mpistuck run --watchdog 10m --on-stuck end -- srun ./app",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("there is nothing to run: put the command after --")
@@ -48,7 +52,11 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 	}
 	c.Flags().SetInterspersed(false)
 	options := addProbeFlags(c)
+	supervision := addSupervisionFlags(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
+		if err := supervision.check(c); err != nil {
+			return err
+		}
 		program, err := findProgram(args[0])
 		if err != nil {
 			return err
@@ -57,21 +65,59 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 		if err != nil {
 			return err
 		}
+		if supervision.record.path != "" && !supervision.record.noEvents {
+			settings = append(settings, ranks.RecordSetting)
+		}
 		args, settings = ranks.ProbeLaunch(c.Context(), args, settings)
-		for _, setting := range settings {
-			name, value, _ := strings.Cut(setting, "=")
-			if err := os.Setenv(name, value); err != nil {
-				return err
-			}
+		if err := c.Context().Err(); err != nil {
+			return err
+		}
+		command := launch{program, args, environmentWith(settings)}
+		if supervision.wanted() {
+			return supervise(c, command, supervision)
 		}
 		// Becoming the command is the surest way to pass on all that it gets and gives.
-		err = syscall.Exec(program, args, os.Environ())
-		if errors.Is(err, syscall.ENOEXEC) { // a script without "#!", which a shell would run too
-			err = syscall.Exec("/bin/sh", append([]string{"sh", program}, args[1:]...), os.Environ())
-		}
-		return fmt.Errorf("cannot run %q: %w", args[0], err)
+		return command.start(syscall.Exec)
 	}
 	return c
+}
+
+// launch is a command that is ready to run.
+type launch struct {
+	program   string
+	args, env []string
+}
+
+// ignoredSignals are those that mpistuck was started without, as by nohup.
+var ignoredSignals = slices.DeleteFunc([]os.Signal{syscall.SIGHUP, syscall.SIGINT}, func(s os.Signal) bool { return !signal.Ignored(s) })
+
+// keepIgnoring undoes the handlers that Main has set for those.
+func keepIgnoring() {
+	for _, ignored := range ignoredSignals {
+		signal.Ignore(ignored)
+	}
+}
+
+func (l launch) start(execute func(program string, args, env []string) error) error {
+	keepIgnoring()
+	err := execute(l.program, l.args, l.env)
+	if errors.Is(err, syscall.ENOEXEC) { // a script without "#!", which a shell would run too
+		err = execute("/bin/sh", append([]string{"sh", l.program}, l.args[1:]...), l.env)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot run %q: %w", l.args[0], err)
+	}
+	return nil
+}
+
+// environmentWith leaves mpistuck's own environment alone, to keep the probe out of its helpers.
+func environmentWith(settings []string) []string {
+	env := os.Environ()
+	for _, setting := range settings {
+		name, _, _ := strings.Cut(setting, "=")
+		env = append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name+"=") }), setting)
+	}
+	return env
 }
 
 func findProgram(name string) (string, error) {
