@@ -106,9 +106,9 @@ func (s Source) Around(line, reach int) []Line {
 		n := first + i
 		text, _ := s.line(n)
 		text = strings.ReplaceAll(strings.TrimRight(text, "\r"), "\t", "    ")
-		row := Row(Faint.Ofs("  %*d | ", digits, n), Plain.Of(text).Cut(widestSource))
+		row := Row(Faint.Ofs("  %*d │ ", digits, n), Plain.Of(text).Cut(widestSource))
 		if n == line {
-			row = Row(Bad.Ofs("> %*d | ", digits, n), Strong.Of(text).Cut(widestSource))
+			row = Row(Bad.Ofs("▶ %*d │ ", digits, n), Strong.Of(text).Cut(widestSource))
 		}
 		row.Object = uint64(n)
 		lines = append(lines, row)

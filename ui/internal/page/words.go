@@ -61,9 +61,11 @@ func Age(d time.Duration) string {
 // Rate writes a number of events per second.
 func Rate(perSecond float64) string {
 	switch {
-	case perSecond >= 1e6:
+	case perSecond >= 999.5e6:
+		return fmt.Sprintf("%.3gG/s", perSecond/1e9)
+	case perSecond >= 999.5e3:
 		return fmt.Sprintf("%.3gM/s", perSecond/1e6)
-	case perSecond >= 1e3:
+	case perSecond >= 999.5:
 		return fmt.Sprintf("%.3gk/s", perSecond/1e3)
 	}
 	return fmt.Sprintf("%.3g/s", perSecond)

@@ -39,7 +39,7 @@ func (d *dialog) hints() []hint {
 
 // frame lays the dialog out in the middle of a screen.
 func (d *dialog) frame(width, height int) box {
-	b := box{width: min(width-2, either(d.wide, 100, 76)), focused: true}
+	b := box{width: min(width, either(d.wide, 80, 72)), focused: true}
 	b.title = b.titled(page.Strong.Of(d.title))
 	text := page.Wrap(d.text, textWidth(b.width))
 	menu := page.Table("|", d.choices, len(d.choices), func(c choice) page.Line { return page.Row(page.Strong.Of(c.name), page.Plain.Of(c.about)) })

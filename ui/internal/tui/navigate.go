@@ -95,17 +95,17 @@ func (m *model) opening() (string, func()) {
 	return "", func() { m.say(page.Faint, "This line leads nowhere.") }
 }
 
-// awaited returns a rank that the selected one waits for, and the wait.
-func (m *model) awaited() (int, *inspect.Wait) {
-	if node, waits := m.now.graph.Home(m.rank); waits {
-		for _, edge := range m.now.graph.Edges[node] {
+// awaited returns a rank that another waits for, and the wait.
+func (now *moment) awaited(rank int) (int, *inspect.Wait) {
+	if node, waits := now.graph.Home(rank); waits {
+		for _, edge := range now.graph.Edges[node] {
 			wait := edge.Wait
 			// Many waits of one kind are one edge, and only the rank's requests tell its own peer.
-			if peers := common(wait.To, awaitedPeers(m.selected())); len(peers) > 0 && wait.From.Len() > 1 {
+			if peers := common(wait.To, awaitedPeers(now.Rank(rank))); len(peers) > 0 && wait.From.Len() > 1 {
 				wait.To = peers
 			}
-			if others := wait.To.Without(one(m.rank)); len(others) > 0 {
-				return m.now.foremost(others), &wait
+			if others := wait.To.Without(one(rank)); len(others) > 0 {
+				return now.foremost(others), &wait
 			}
 		}
 	}
@@ -126,7 +126,7 @@ func awaitedPeers(r *inspect.Rank) inspect.RankSet {
 }
 
 func (m *model) cannotFollow() string {
-	switch _, wait := m.awaited(); {
+	switch _, wait := m.now.awaited(m.rank); {
 	case wait != nil:
 		return ""
 	case !m.now.probed:
@@ -136,7 +136,7 @@ func (m *model) cannotFollow() string {
 }
 
 func (m *model) follow() {
-	next, wait := m.awaited()
+	next, wait := m.now.awaited(m.rank)
 	m.say(page.Plain, "Rank %d waits for %s in %s. This is rank %d.", m.rank, page.Awaited(*wait), wait.What, next)
 	m.remember()
 	m.choose(next)

@@ -130,11 +130,11 @@ func (m *model) tabs(b box) (page.Line, []int) {
 	roomy := b.width >= 96
 	for i, p := range panes {
 		if i == 0 || p.ofRank != panes[i-1].ofRank {
-			line = line.Then(b.edge().Of(either(i > 0 && roomy, " ──", either(i > 0 && i-1 != m.pane, " ─", "─"))))
+			line = line.Then(b.edge().Of(either(i > 0 && (roomy || i-1 != m.pane), " ─", "─")))
 		}
 		starts = append(starts, line.Width())
 		afterBracket := i == m.pane+1 && p.ofRank == panes[m.pane].ofRank
-		if roomy && i > 0 && p.ofRank == panes[i-1].ofRank && !afterBracket {
+		if roomy && (i == m.pane || i > 0 && p.ofRank == panes[i-1].ofRank && !afterBracket) {
 			line = line.Then(page.Gap(1))
 		}
 		if i == m.pane {

@@ -103,7 +103,7 @@ func (m *model) code(site inspect.Frame, reach, width int) sheet {
 	}
 	for i, line := range lines {
 		if ranks := here[line.Object]; ranks != nil {
-			label := page.Warn.Ofs("  ◀ %s", page.Ranks(ranks))
+			label := page.Warn.Ofs("  ◀ %s %s", either(ranks.Len() == 1, "rank", "ranks"), page.Ranks(ranks)).Cut(width / 2)
 			lines[i] = cut(line, 0, min(line.Width(), width-label.Width())).Then(label)
 		}
 	}

@@ -20,6 +20,42 @@ func (m *model) waitsSheet(width int) sheet {
 		return sheetOf(page.Note("%s", either(m.now.probed, "No rank is seen to wait for another.", "Who waits for whom is not known. "+page.ProbeHint)), width)
 	}
 	nodes := m.drawnNodes()
+	// How wide the arrows are is known only once they have been drawn.
+	lines, _ := m.drawWaits(nodes, width)
+	lines, start := m.drawWaits(nodes, width-lines[0].Spans[0].Width())
+	if left := len(g.Nodes) - len(nodes); left > 0 {
+		lines = append(lines, page.Note("... and %s more sets of ranks. Select a rank to draw the graph from there.", page.Count(left))...)
+	}
+	s := sheetOf(page.Join(lines, m.chain()), width)
+	s.start = start
+	return s
+}
+
+// chain follows the waits from the selected rank, where the graph has merged them into one.
+func (m *model) chain() []page.Line {
+	const longest = 12
+	if node, waits := m.now.graph.Home(m.rank); !waits || m.now.graph.Nodes[node].Len() == 1 {
+		return nil
+	}
+	line, passed := page.Item(page.Faint.Of("From the selected rank: "), page.Strong.Ofs("%d", m.rank)), []int{m.rank}
+	for {
+		next, wait := m.now.awaited(passed[len(passed)-1])
+		if wait == nil {
+			return []page.Line{line}
+		}
+		if len(passed) == longest {
+			return []page.Line{line.Then(page.Accent.Of(" → "), page.Faint.Of("..."))}
+		}
+		if line = line.Then(page.Accent.Of(" → "), page.Strong.Ofs("%d", next)); slices.Contains(passed, next) {
+			return []page.Line{line}
+		}
+		passed = append(passed, next)
+	}
+}
+
+// drawWaits returns the graph's rows, and the one that has the selected rank.
+func (m *model) drawWaits(nodes []int, width int) ([]page.Line, int) {
+	g := m.now.graph
 	var lines []page.Line
 	rowOf, tails, start := map[int]int{}, map[int][]int{}, 0
 	for _, node := range nodes {
@@ -31,7 +67,10 @@ func (m *model) waitsSheet(width int) sheet {
 			for _, to := range edge.To {
 				tails[to] = append(tails[to], len(lines))
 			}
-			lines = append(lines, m.waitLine(edge.Wait))
+			for _, row := range page.Wrap([]page.Line{m.waitLine(edge.Wait)}, width) {
+				row.Prose = false
+				lines = append(lines, row)
+			}
 		}
 		if left := len(g.Edges[node]) - mostEdges; left > 0 {
 			lines = append(lines, page.Row(page.Faint.Ofs("    ... and %s", page.Plural(left, "more wait"))))
@@ -43,13 +82,7 @@ func (m *model) waitsSheet(width int) sheet {
 			arrows = append(arrows, page.Arrow{From: tails[node], To: rowOf[node]})
 		}
 	}
-	lines = page.WithArrows(lines, arrows)
-	if left := len(g.Nodes) - len(nodes); left > 0 {
-		lines = append(lines, page.Note("... and %s more sets of ranks. Select a rank to draw the graph from there.", page.Count(left))...)
-	}
-	s := sheetOf(lines, width)
-	s.start = max(0, start-1)
-	return s
+	return page.WithArrows(lines, arrows), max(0, start-1)
 }
 
 // drawnNodes orders the nodes so that a chain of waits runs down the page, from the culprits on. A
@@ -99,7 +132,7 @@ func (m *model) nodeLine(ranks inspect.RankSet) page.Line {
 }
 
 func (m *model) waitLine(w inspect.Wait) page.Line {
-	line := page.Row(page.Faint.Of(either(w.From.Len() == 1, "    waits for ", "    wait for ")), page.Warn.Of(page.Awaited(w)), page.Faint.Of(" in "), page.Plain.Of(w.What))
+	line := page.Item(page.Faint.Of(either(w.From.Len() == 1, "    waits for ", "    wait for ")), page.Warn.Of(page.Awaited(w)), page.Faint.Of(" in "), page.Plain.Of(w.What))
 	if index := m.now.index(w.From[0].First); index >= 0 {
 		line.Site = m.now.position(index).Site
 	}

@@ -22,14 +22,15 @@ var speeds = []float64{0.25, 0.5, 1, 2, 5, 10, 30, 100, 1000}
 // player is the place in a recording. One moment is being loaded at most, so that a held key skips
 // the moments that there was no time for.
 type player struct {
-	reel    *reel
-	times   []time.Time
-	at      int // the moment on the screen
-	wanted  int
-	loading bool
-	damage  error // why an earlier moment stands in for this one
-	stall   int   // the moment at which progress stopped, or -1
-	event   int   // among the moment's operations, or -1
+	reel     *reel
+	times    []time.Time
+	at       int // the moment on the screen
+	wanted   int
+	loading  bool
+	damage   error // why an earlier moment stands in for this one
+	stall    int   // the moment at which progress stopped, or -1
+	searched bool
+	event    int // among the moment's operations, or -1
 
 	playing  bool
 	speed    int
@@ -94,25 +95,33 @@ func (r *reel) load(ctx context.Context, at int) (*moment, error) {
 func (m *model) openRecording() tea.Cmd {
 	p := m.player
 	last, start := len(p.times)-1, m.options.Start
-	return tea.Sequence(
-		m.load(func(context.Context) (int, int) {
-			if start != nil {
-				return clamp(*start, 0, last), -1
-			}
-			if s, err := p.reel.snapshot(last); err == nil && s.Job.Ended && last > 0 {
-				return last - 1, -1
-			}
-			return last, -1
-		}),
-		m.work.do(func(context.Context) update {
-			p.reel.Lock()
-			defer p.reel.Unlock()
-			at, stalled := p.reel.Stalled()
-			return func(*model) tea.Cmd {
-				p.stall = either(stalled, at, -1)
-				return nil
-			}
-		}))
+	return m.load(func(context.Context) (int, int) {
+		if start != nil {
+			return clamp(*start, 0, last), -1
+		}
+		if s, err := p.reel.snapshot(last); err == nil && s.Job.Ended && last > 0 {
+			return last - 1, -1
+		}
+		return last, -1
+	})
+}
+
+// findStall looks once for the moment at which progress stopped, after the first screen is up.
+func (m *model) findStall() tea.Cmd {
+	p := m.player
+	if p.searched {
+		return nil
+	}
+	p.searched = true
+	return m.work.do(func(context.Context) update {
+		p.reel.Lock()
+		defer p.reel.Unlock()
+		at, stalled := p.reel.Stalled()
+		return func(*model) tea.Cmd {
+			p.stall = either(stalled, at, -1)
+			return nil
+		}
+	})
 }
 
 // load shows the moment and event that find names in the background. A negative moment is none.
@@ -137,7 +146,7 @@ func (m *model) load(find func(context.Context) (at, event int)) tea.Cmd {
 				m.present(next)
 			}
 			m.showEvent(either(err == nil, event, -1))
-			return m.catchUp()
+			return tea.Batch(m.catchUp(), m.findStall())
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package tui
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -33,9 +34,20 @@ func (m *model) screen() []page.Line {
 		}
 	}
 	if m.dialog != nil {
+		dim(rows[1 : height-1])
 		lay(rows, m.dialog.frame(width, height))
 	}
 	return rows
+}
+
+// dim moves what lies behind a dialog into the background.
+func dim(rows []page.Line) {
+	for i, row := range rows {
+		rows[i].Spans = slices.Clone(row.Spans)
+		for j := range row.Spans {
+			rows[i].Spans[j].Tone, rows[i].Spans[j].Ground = page.Faint, page.Bare
+		}
+	}
 }
 
 // spread puts two lines at the ends of a row. The left one gives way.
