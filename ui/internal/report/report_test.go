@@ -114,7 +114,7 @@ func TestTheManualNamesEveryFieldOfARank(t *testing.T) {
 func TestTextIsAPageWithTheAnswerFirst(t *testing.T) {
 	text := written(t, "text", simulated.Mismatch(10_000, 77))
 	lines := strings.Split(text, "\n")
-	if !strings.HasPrefix(text, "STUCK: ") || !strings.HasPrefix(lines[3], "1. collective-mismatch on rank 77 (proven)") || len(lines) > 120 {
+	if !strings.HasPrefix(text, "STUCK: ") || !strings.HasPrefix(lines[4], "1. collective-mismatch on rank 77 (proven)") || len(lines) > 120 {
 		t.Errorf("the report has %d lines:\n%s", len(lines), text)
 	}
 	if !strings.Contains(text, "Rank 77: pid 1077 on n0001") || strings.ContainsFunc(text, func(r rune) bool { return r > '~' }) {

@@ -48,8 +48,8 @@ func section(title string, lines []page.Line) []page.Line {
 func (r report) heading() []page.Line {
 	return []page.Line{
 		page.Item(page.Plain.Ofs("%s: ", strings.ToUpper(string(r.diagnosis.Verdict))), page.Plain.Of(page.Outlook(r.Snapshot, r.diagnosis))),
-		page.Prose(page.Plain.Ofs("Job %s (%s): %s. Watched for %s until %s.", r.Job.ID, r.Job.Program,
-			page.Extent(r.Snapshot), page.Age(r.Watched), r.Time.Format(time.DateTime+" MST"))),
+		page.Prose(page.Plain.Ofs("Job %s (%s): %s.", r.Job.ID, r.Job.Program, page.Extent(r.Snapshot))),
+		page.Row(page.Plain.Ofs("Watched for %s until %s.", page.Age(r.Watched), r.Time.Format(time.DateTime+" MST"))),
 	}
 }
 

@@ -178,7 +178,7 @@ func (m *model) hearBlocked(blocked <-chan string, over <-chan struct{}) tea.Cmd
 }
 
 func stopLine(stop inspect.Stop) page.Line {
-	line := page.Item(page.Strong.Ofs("Rank %d ", stop.Rank), either(stop.Blocked, page.Warn.Of("did not finish the step: "), page.Plain.Of("stopped ")), page.Plain.Of(stop.Where))
+	line := page.Item(page.Strong.Ofs("Rank %d: ", stop.Rank), page.Warn.Of(either(stop.Blocked, "the step did not finish; ", "")), page.Plain.Of(stop.Where))
 	for _, change := range stop.Changes {
 		line = line.Then(page.Faint.Of("; "), page.Accent.Of(change))
 	}

@@ -77,22 +77,28 @@ func withStoppedRank() *inspect.Snapshot {
 func TestARemedyNeedsAYes(t *testing.T) {
 	a := &actor{}
 	u := watch(t, sourceOf(withStoppedRank()), a).sees(`Press u to unblock: continue on rank 2`)
-	u.keys("u").sees(`Apply continue to rank 2\?`, `It pokes`, `Risk: It may bite`).keys("enter u n").lacks(`It pokes`)
+	u.keys("u").sees(`Apply continue on rank 2\?`, `It pokes`, `Risk: It may bite`).keys("enter u n").lacks(`It pokes`)
 	u.keys("u y").sees(`Progress did not resume. All wait as before.`)
 	a.wasAsked(t, "[continue 2 0]")
+}
+
+func TestRanksThatHangAlikeAreFreedTogether(t *testing.T) {
+	s := withStoppedRank()
+	s.Ranks[3].State = inspect.Stopped
+	watch(t, sourceOf(s), &actor{}).keys("u").sees(`Apply continue on ranks 2-3\?`, `Do the same for rank 3`)
 }
 
 func TestWithNoRemedyItSaysSoAndOffersSignals(t *testing.T) {
 	a := &actor{}
 	u := watch(t, sourceOf(simulated.Ring(4)), a)
-	u.keys("u").sees(`Nothing can safely free this job`, `abort +end the job`).keys("enter j enter").sees(`Apply signal to rank 0`).keys("y").sees(`Poked`)
+	u.keys("u").sees(`Nothing can safely free ranks 0-3`, `abort +end the job`).keys("enter j enter").sees(`Apply signal on rank 0`).keys("y").sees(`Poked`)
 	a.wasAsked(t, "[signal 0 10]")
 }
 
 func TestOnlyTheFirstStepAsks(t *testing.T) {
 	a := &actor{}
 	u := watch(t, sourceOf(simulated.Mismatch(4, 2)), a)
-	u.keys("s").sees(`Step rank 2 by`, `Risk: If a hold lasts`).keys("j j enter").sees(`Rank 2 stopped before MPI_Send; CQ 2 is now armed`)
+	u.keys("s").sees(`Step rank 2 by`, `Risk: If a hold lasts`).keys("j j enter").sees(`Rank 2: before MPI_Send; CQ 2 is now armed`)
 	u.keys("s").sees(`now armed`).keys("j space s").sees(`Step ranks 0-1,3 by`).keys("esc p y").sees(`Holding ranks 0-1,3\. `)
 	u.keys("r").sees(`Resumed ranks 0-1,3`).keys("r").sees(`Resumed rank 2`).keys("r").sees(`No rank is held`)
 	a.wasAsked(t, "[step 2 verb]", "[step 2 verb]", "[hold 0-1,3]", "[resume 0-1,3]", "[resume 2]")

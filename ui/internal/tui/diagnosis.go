@@ -46,7 +46,7 @@ func (m *model) offer(f *inspect.Finding) []page.Line {
 	if len(f.Remedies) == 0 || m.now.ended() {
 		return nil
 	}
-	remedy := page.Plain.Of(remedyName(f.Remedies[0]))
+	remedy := page.Plain.Ofs("%s (%s)", cures(f)[0], actionWords[f.Remedies[0].Action])
 	if m.options.Actor == nil {
 		return []page.Line{page.Item(page.Good.Of("Remedy: "), remedy)}
 	}

@@ -24,44 +24,70 @@ var actionWords = map[inspect.Action]string{
 	inspect.Abort:      "end the job",
 }
 
-func remedyName(remedy inspect.Remedy) string {
-	return fmt.Sprintf("%s on rank %d (%s)", remedy.Action, remedy.Rank, actionWords[remedy.Action])
+// cure is remedies of one action that are applied together, since ranks that hang alike may make no
+// progress until all of them are freed.
+type cure []inspect.Remedy
+
+// cures returns what a finding offers. Actions that may end the job go one at a time.
+func cures(f *inspect.Finding) []cure {
+	var all []cure
+	for _, remedy := range f.Remedies {
+		if i := slices.IndexFunc(all, func(c cure) bool { return c[0].Action == remedy.Action }); i >= 0 && !remedy.Action.MayEndJob() {
+			all[i] = append(all[i], remedy)
+		} else if len(all) < mostCures {
+			all = append(all, cure{remedy})
+		}
+	}
+	return all
+}
+
+const mostCures = 8
+
+func (c cure) ranks() string {
+	var ranks []int
+	for _, remedy := range c {
+		ranks = append(ranks, remedy.Rank)
+	}
+	return inspect.NewRankSet(ranks...).Phrase()
+}
+
+func (c cure) String() string {
+	if c[0].Action == inspect.Abort {
+		return string(inspect.Abort)
+	}
+	return string(c[0].Action) + " on " + c.ranks()
 }
 
 // unblock proposes the finding's remedy. One that can end the job is never proposed unasked.
 func (m *model) unblock() tea.Cmd {
-	if f := m.shownFinding(); f != nil && len(f.Remedies) > 0 && f.Remedies[0].Action != inspect.FlushQP {
-		return m.askRemedy(f.Remedies[0])
+	if f := m.shownFinding(); f != nil && len(f.Remedies) > 0 && !f.Remedies[0].Action.MayEndJob() {
+		return m.askCure(cures(f)[0])
 	}
 	m.offerRemedies()
 	return nil
 }
 
 func (m *model) offerRemedies() {
-	const mostRemedies = 8
 	d, rank := &dialog{title: "Unblock"}, m.rank
-	var remedies []inspect.Remedy
+	var offered []cure
 	if f := m.shownFinding(); f != nil {
-		remedies = slices.Clone(f.Remedies)
-		if len(remedies) == 0 {
-			d.text = append(paragraphs(page.Warn, "Nothing can safely free this job."), page.Advice(*f)...)
+		offered = cures(f)
+		if len(offered) == 0 || offered[0][0].Action.MayEndJob() {
+			d.text = append(paragraphs(page.Warn, "Nothing can safely free "+f.Culprits.Phrase()+"."), page.Advice(*f)...)
 		}
 	}
-	for _, f := range m.now.Findings {
-		for _, remedy := range f.Remedies {
-			if len(remedies) < mostRemedies && !slices.Contains(remedies, remedy) {
-				remedies = append(remedies, remedy)
-			}
+	for i := 0; i < len(m.now.Findings) && len(offered) < mostCures; i++ {
+		if i != m.finding {
+			offered = append(offered, cures(&m.now.Findings[i])...)
 		}
 	}
-	for _, remedy := range append(remedies, inspect.Remedy{Action: inspect.Signal, Rank: rank}, inspect.Remedy{Action: inspect.Abort, Rank: rank}) {
-		name := fmt.Sprintf("%s on rank %d", remedy.Action, remedy.Rank)
-		d.choices = append(d.choices, choice{either(remedy.Action == inspect.Abort, string(remedy.Action), name), actionWords[remedy.Action], func(m *model) tea.Cmd {
-			if remedy.Action == inspect.Signal {
+	for _, c := range append(offered, cure{{Action: inspect.Signal, Rank: rank}}, cure{{Action: inspect.Abort, Rank: rank}}) {
+		d.choices = append(d.choices, choice{c.String(), actionWords[c[0].Action], func(m *model) tea.Cmd {
+			if c[0].Action == inspect.Signal {
 				m.offerSignals(rank)
 				return nil
 			}
-			return m.askRemedy(remedy)
+			return m.askCure(c)
 		}})
 	}
 	m.dialog = d
@@ -71,24 +97,27 @@ func (m *model) offerSignals(rank int) {
 	m.dialog = &dialog{title: fmt.Sprintf("Signal rank %d", rank)}
 	for _, signal := range []syscall.Signal{syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGINT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGKILL} {
 		m.dialog.choices = append(m.dialog.choices, choice{unix.SignalName(signal), signal.String(), func(m *model) tea.Cmd {
-			return m.askRemedy(inspect.Remedy{Action: inspect.Signal, Rank: rank, Object: uint64(signal)})
+			return m.askCure(cure{{Action: inspect.Signal, Rank: rank, Object: uint64(signal)}})
 		}})
 	}
 }
 
-// askRemedy says what a remedy would do and what it risks, and applies it on a yes.
-func (m *model) askRemedy(remedy inspect.Remedy) tea.Cmd {
-	actor := m.options.Actor
-	plan, err := actor.Plan(m.now.Snapshot, remedy)
-	if err != nil {
-		m.notice = paragraphs(page.Bad, err.Error())
-		return nil
+// askCure says what a cure would do and what it risks, and applies it on a yes.
+func (m *model) askCure(c cure) tea.Cmd {
+	actor, remedy, plans := m.options.Actor, c[0], make([]inspect.Plan, len(c))
+	for i := range c {
+		var err error
+		if plans[i], err = actor.Plan(m.now.Snapshot, c[i]); err != nil {
+			m.notice = paragraphs(page.Bad, err.Error())
+			return nil
+		}
 	}
+	plan := inspect.JoinPlans(plans)
 	text := []page.Line{page.Prose(page.Plain.Of(plan.Does)), {}, page.Item(page.Warn.Of("Risk: "), page.Plain.Of(plan.Risks))}
 	if i := slices.IndexFunc(m.now.Findings, func(f inspect.Finding) bool { return slices.Contains(f.Remedies, remedy) }); i >= 0 && !m.now.Findings[i].Proven {
 		text = page.Join(text, paragraphs(page.Warn, "The finding is suspected, and not proven."))
 	}
-	m.dialog = &dialog{title: fmt.Sprintf("Apply %s to rank %d?", remedy.Action, remedy.Rank), text: text, yesTo: "apply", yes: func(m *model) tea.Cmd {
+	m.dialog = &dialog{title: "Apply " + c.String() + "?", text: text, yesTo: "apply", yes: func(m *model) tea.Cmd {
 		return m.act(fmt.Sprintf("Applying %s, and watching whether progress resumes...", remedy.Action), func(ctx context.Context) ([]page.Line, error) {
 			outcome, err := actor.Apply(ctx, plan)
 			return outcomeLines(outcome), err
