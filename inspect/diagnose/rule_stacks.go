@@ -11,6 +11,7 @@ import (
 // divergentStacks finds what stacks alone give away: ranks in different collectives, and the odd rank
 // out among some that wait for nobody knows whom.
 func divergentStacks(a *analysis) {
+	sleepsUnderVerbs(a)
 	var found []finding
 	meetings := slices.DeleteFunc(slices.Collect(maps.Values(a.collectives.byKey)), func(m *meeting) bool { return m.ordinal != 0 || len(m.sides) < 2 })
 	slices.SortFunc(meetings, func(x, y *meeting) int { return x.waiters[0] - y.waiters[0] })

@@ -18,6 +18,7 @@ import (
 
 	"mpistuck/internal/probe"
 	"mpistuck/ranks/internal/space"
+	"mpistuck/ranks/internal/symbols"
 )
 
 // Types finds the layout of each Open MPI once. The zero value is ready, and safe for concurrent use.
@@ -32,6 +33,22 @@ var ErrNoTypes = errors.New("libmpi has no debug information, and Open MPI's dev
 func (t *Types) of(library space.Library) (*layout, error) {
 	find, _ := t.known.LoadOrStore(library.File, sync.OnceValues(func() (*layout, error) { return findLayout(library) }))
 	return find.(func() (*layout, error))()
+}
+
+// CheckTypes says why the types of the libmpi at a path cannot be had, if they cannot.
+func CheckTypes(path string) error {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	object, err := symbols.Open(path)
+	if err != nil {
+		return err
+	}
+	file := symbols.New(path, object, object.FindDebug("", path))
+	defer file.Close()
+	_, err = findLayout(space.Library{File: file, Path: path})
+	return err
 }
 
 func findLayout(library space.Library) (found *layout, err error) {

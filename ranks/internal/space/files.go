@@ -109,9 +109,11 @@ func openObject(thread task.ID, m mapping) *symbols.Object {
 	return copyLoaded(thread, m)
 }
 
-// isOf prefers the build id, because overlay file systems report other inodes than they map.
+// isOf prefers the build id, because overlay file systems report other inodes than they map. Under
+// Yama the memory that holds it may be closed to us, while the list of mappings is not.
 func (m mapping) isOf(thread task.ID, object *symbols.Object) bool {
-	if id, _ := object.BuildID(); id != nil {
+	readable, _ := thread.ReadMemory(m.start, make([]byte, 1))
+	if id, _ := object.BuildID(); id != nil && readable > 0 {
 		return m.hasBuildID(thread, object)
 	}
 	info := object.Stat()
