@@ -137,7 +137,7 @@ func innermostFirst(functions []string) string {
 		names = append(names, name)
 	}
 	if len(functions) > most {
-		names = append(names, "...")
+		names = append(names, fmt.Sprintf("%d more", len(functions)-most))
 	}
 	return strings.Join(names, " < ")
 }

@@ -1,20 +1,27 @@
 package lab
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/kballard/go-shellquote"
+	"golang.org/x/sync/errgroup"
 )
 
 const inGuest = "LAB_IN_GUEST"
+
+// Files in the folder that the host and its guests share.
+const (
+	peerCommand = "peer-command"
+	peerDone    = "peer-done"
+)
 
 var guestBuilds []func() error
 
@@ -42,6 +49,10 @@ func GuestProgram(compiler, source string, flags ...string) func(testing.TB) str
 // and runs the test binary again in there, as root.
 func GuestMain(m *testing.M) {
 	flag.Parse()
+	if testing.Short() {
+		fmt.Println("skipped: these tests boot a guest")
+		return
+	}
 	if os.Getenv(inGuest) != "" || flag.Lookup("test.list").Value.String() != "" {
 		m.Run()
 		return
@@ -61,15 +72,47 @@ func runInGuest() error {
 	if err := buildForGuest(folder); err != nil {
 		return err
 	}
+	over := make(chan struct{})
+	var peer errgroup.Group
+	peer.Go(func() error { return bootPeerOnDemand(folder, over) })
+	err = boot(folder, shellquote.Join(append([]string{"./tests"}, guestFlags()...)...))
+	close(over)
+	return errors.Join(err, os.WriteFile(filepath.Join(folder, peerDone), nil, 0o644), peer.Wait())
+}
+
+func boot(folder, command string) error {
+	settings := []string{"export", inGuest + "=1", "LAB_CACHE=" + Cache(), "LAB_BINARY=/tmp/mpistuck", "MPISTUCK_CACHE=/tmp/probe"}
+	for _, name := range []string{"MPISTUCK_CFLAGS", "CC", "LAB_SOAK", "LAB_PATIENCE"} {
+		settings = append(settings, name+"="+os.Getenv(name))
+	}
 	// The guest is root whoever runs this, and mpistuck wants a cache of its user's own.
-	command := "cp -r probe /tmp/probe && " + shellquote.Join(slices.Concat([]string{
-		"env", inGuest + "=1", "LAB_CACHE=" + Cache(), "LAB_BINARY=" + filepath.Join(folder, "mpistuck"),
-		"MPISTUCK_CACHE=/tmp/probe", "MPISTUCK_CFLAGS=" + os.Getenv("MPISTUCK_CFLAGS"), "CC=" + os.Getenv("CC"), "./tests",
-	}, guestFlags())...)
-	guest := exec.Command(Path("fixtures/lab/rdma-guest"), command)
+	guest := exec.Command(Path("fixtures/lab/rdma-guest"), "cp -r probe mpistuck /tmp && "+shellquote.Join(settings...)+" && "+command)
 	guest.Dir, guest.Stdout, guest.Stderr = folder, os.Stdout, os.Stderr
-	guest.Env = append(os.Environ(), "LAB_CACHE="+Cache(), fmt.Sprintf("LAB_TIMEOUT=%.0f", guestTimeout().Seconds()))
+	guest.Env = append(os.Environ(), "LAB_CACHE="+Cache(), "LAB_CABLES="+folder, fmt.Sprintf("LAB_TIMEOUT=%.0f", guestTimeout().Seconds()))
 	return guest.Run()
+}
+
+func bootPeerOnDemand(folder string, over <-chan struct{}) error {
+	for {
+		select {
+		case <-over:
+			return nil
+		case <-time.After(200 * time.Millisecond):
+		}
+		if _, err := os.Stat(filepath.Join(folder, peerCommand)); err == nil {
+			return boot(folder, fmt.Sprintf("bash -e %s && until [ -e %s ]; do sleep 0.5; done", peerCommand, peerDone))
+		}
+	}
+}
+
+// BootPeer has the host boot a second guest, node2, which runs the script and stays up until the
+// test ends. The two guests share their working folder. Only one test may call it.
+func BootPeer(t testing.TB, script string) {
+	t.Helper()
+	if err := errors.Join(os.WriteFile("draft", []byte(script), 0o644), os.Rename("draft", peerCommand)); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.WriteFile(peerDone, nil, 0o644) })
 }
 
 // guestTimeout ends the guest before "go test" gives up on this process and leaves it running.
