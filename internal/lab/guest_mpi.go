@@ -18,5 +18,6 @@ var (
 	OpenMPIOverLibfabric = Stack{"openmpi-libfabric", OpenMPI, []string{
 		"OMPI_MCA_pml=cm", "OMPI_MCA_btl=self", "OMPI_MCA_mtl=ofi", "OMPI_MCA_osc=^ucx",
 		"OMPI_MCA_mtl_ofi_provider_include=verbs;ofi_rxm", "FI_PROVIDER=verbs,ofi_rxm", "FI_UNIVERSE_SIZE=8",
+		"FI_VERBS_IFACE=dummy0", // or each rank takes another device, and the two cannot reach each other
 	}}
 )

@@ -63,11 +63,15 @@ func (d Detail) cqDetail(cq inspect.CQ) []Line {
 	if cq.EventQueued != nil && *cq.EventQueued {
 		body = append(body, Prose(Plain.Ofs("Its channel, fd %d, holds an event that nobody has taken.", cq.Channel)))
 	}
+	recent := cq.Recent
+	if d.Brief { // one turn of an event loop
+		recent = recent[max(0, len(recent)-3):]
+	}
 	body = slices.Concat(body, List(cq.Sleepers, d.Rows, func(tid int) Line {
 		line := Prose(Plain.Ofs("Thread %d sleeps in ibv_get_cq_event on its channel, fd %d.", tid, cq.Channel))
 		line.Link = Link{d.Rank.Rank, inspect.StackLayer, uint64(tid)}
 		return line
-	}), List(cq.Failures, d.Rows, d.failure), Table("call|age|thread|at", cq.Recent, d.Rows, func(op inspect.CQOperation) Line {
+	}), List(cq.Failures, d.Rows, d.failure), Table("call|age|thread|at", recent, d.Rows, func(op inspect.CQOperation) Line {
 		line := Row(Plain.Of(string(op.Kind)), ageOf(d.Rank, op.At), Plain.Ofs("%d", op.Thread), Plain.Of(op.Site.Place()))
 		line.Site = op.Site
 		return line
