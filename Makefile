@@ -2,10 +2,17 @@ PREFIX ?= /usr/local
 GOLANGCI_LINT := build/bin/golangci-lint
 export CGO_ENABLED := 0
 
-.PHONY: build demo quick test test-conda soak bench lint clean
+.PHONY: build install dist demo quick test test-conda soak bench lint clean
 
 build: ## Build build/mpistuck
-	go build -o build/mpistuck .
+	go build -trimpath -o build/mpistuck .
+
+install: build ## Install under PREFIX, with the probe, manual pages and shell completions
+	packaging/lay-out build/mpistuck "$(DESTDIR)$(PREFIX)"
+
+dist: build ## Make tarballs, .deb and .rpm packages for amd64 and arm64 in build/dist
+	fixtures/lab/install-packages dist
+	packaging/dist build/mpistuck build/dist amd64 arm64
 
 demo: build ## Start a real deadlocked MPI job and open the live view on it
 	fixtures/lab/install-packages demo
@@ -20,7 +27,7 @@ test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 
 test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
 	fixtures/lab/install-packages test
-	mpis=$$(fixtures/lab/conda-mpis) && LAB_MPIS=$$mpis go test -count=1 -timeout 40m ./fixtures/local -run 'TestHangs|TestHealthy'
+	mpis=$$(fixtures/lab/conda openmpi mpich mvapich) && LAB_MPIS=$$mpis go test -count=1 -timeout 40m ./fixtures/local -run 'TestHangs|TestHealthy'
 
 soak: ## Run all tests in their long forms
 	fixtures/lab/install-packages test

@@ -70,13 +70,13 @@ func (m MPI) python(t testing.TB) string {
 	return filepath.Join(Conda(t, "mpich"), "bin", "python3")
 }
 
-// Conda returns the prefix of one of conda-forge's MPIs, and installs it if need be.
+// Conda returns the prefix of one of the environments in fixtures/lab/conda, and installs it if need be.
 func Conda(t testing.TB, name string) string {
 	t.Helper()
 	if _, err := exec.LookPath("micromamba"); err != nil && os.Getenv("CI") == "" {
 		t.Skip("it needs micromamba, to install conda-forge's " + name)
 	}
-	if output, err := exec.Command(Path("fixtures/lab/conda-mpis"), name).CombinedOutput(); err != nil {
+	if output, err := exec.Command(Path("fixtures/lab/conda"), name).CombinedOutput(); err != nil {
 		t.Fatalf("installing %s: %v\n%s", name, err, output)
 	}
 	return Cache("conda", name)

@@ -49,9 +49,13 @@ var flags = []string{
 	"-ftls-model=initial-exec", "-fno-plt", "-Wall", "-Wextra",
 }
 
-// Build returns the probe from the user's cache, and compiles it first if it is not there.
-// MPISTUCK_CFLAGS adds to the compiler's flags.
+// Build returns the probe that was installed with the binary, or else the one in the user's cache,
+// which it compiles if need be. MPISTUCK_CFLAGS adds to the compiler's flags, and so rules out the
+// installed one.
 func Build(ctx context.Context, parts ...Part) (Library, error) {
+	if path := installed(); path != "" && os.Getenv("MPISTUCK_CFLAGS") == "" {
+		return Library{Path: path}, nil
+	}
 	cc, err := findCompiler()
 	if err != nil {
 		return Library{}, err
@@ -144,6 +148,7 @@ func (cc compiler) compile(ctx context.Context, folder string, files map[string]
 		}
 	}
 	link := append(slices.Clone(flags), "-shared", "-o", LibraryName)
+	link = append(link, "-Wl,--as-needed") // CC may be mpicc, and must not bring its MPI along
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 8)) // a login node is shared
 	for _, name := range names {

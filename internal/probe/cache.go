@@ -37,10 +37,33 @@ func cacheFolder() (string, error) {
 	return folder, nil
 }
 
+// installed returns the probe that a package put in PREFIX/lib beside PREFIX/bin/mpistuck, or "". It
+// must be no easier to replace than the binary.
+func installed() string {
+	self, err := os.Executable()
+	if err != nil {
+		return ""
+	}
+	binary, err := os.Stat(self)
+	library := filepath.Join(filepath.Dir(self), "..", "lib", "mpistuck", LibraryName)
+	if err != nil || !preloadable(library) {
+		return ""
+	}
+	for path, depth := library, 0; depth < 3; path, depth = filepath.Dir(path), depth+1 {
+		info, err := os.Stat(path)
+		if err != nil || info.Mode()&0o002 != 0 || owner(info) != 0 && owner(info) != owner(binary) {
+			return ""
+		}
+	}
+	return library
+}
+
+func owner(info os.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
+
 func preloadable(path string) bool { return !strings.ContainsAny(path, " \t\n:$") }
 
 func private(path string) bool {
-	mine := func(info os.FileInfo) bool { return int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid() }
+	mine := func(info os.FileInfo) bool { return owner(info) == os.Geteuid() }
 	link, err := os.Lstat(path)
 	if err != nil || !mine(link) {
 		return false

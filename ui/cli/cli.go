@@ -66,6 +66,7 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 	root.Example = "  mpistuck                              look at your running job\n" +
 		"  mpistuck dump 48213 > report.txt      one report, for a ticket or a script\n" +
 		"  mpistuck run -- mpirun -n 64 ./app    start a job with the probe, to see more"
+	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SuggestionsMinimumDistance = 2
 	root.Args = func(c *cobra.Command, args []string) error {
@@ -84,6 +85,7 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 		runCommand(),
 		envCommand(),
 		demoCommand(fixtures),
+		manualCommand(),
 	)
 	root.AddCommand(actionCommands()...)
 	root.AddCommand(traceCommands()...)
