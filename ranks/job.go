@@ -3,16 +3,21 @@ package ranks
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"mpistuck/inspect"
+	"mpistuck/ranks/internal/agent"
 	"mpistuck/ranks/internal/discover"
 	"mpistuck/ranks/internal/node"
 	"mpistuck/ranks/internal/tracer"
 )
 
 // ServeIfHelper must be the first call in main. In a helper process it never returns.
-func ServeIfHelper() { tracer.ServeIfHelper() }
+func ServeIfHelper() {
+	tracer.ServeIfHelper()
+	agent.ServeIfAgent()
+}
 
 // reach is a way to the ranks of a job.
 type reach interface {
@@ -33,17 +38,38 @@ type Job struct {
 	last  *inspect.Snapshot
 }
 
-// Attach finds a job. Nothing is done to it yet.
+// Attach finds a job, and starts an agent on each of its nodes unless it is all on this one. Nothing
+// is done to its ranks yet.
 func Attach(ctx context.Context, target Target) (*Job, error) {
-	found, err := findLocal(ctx, target)
+	found, err := find(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	again := func(ctx context.Context) *discover.Job {
-		job, _ := findLocal(ctx, Target{JobID: found.ID})
-		return job
+	if found.site != nil {
+		agents, err := found.site.connect(ctx, target)
+		if err == nil {
+			return &Job{reach: agents}, nil
+		}
+		if found.local == nil || ctx.Err() != nil {
+			return nil, err
+		}
+		if target.Notice != nil {
+			target.Notice("only this node's ranks are shown: " + err.Error())
+		}
 	}
-	return &Job{reach: node.New(node.Hostname(), found, again)}, nil
+	return &Job{reach: node.New(node.Hostname(), found.local, finderOf(found.local))}, nil
+}
+
+func finderOf(job *discover.Job) node.Finder {
+	id, pid := job.ID, job.PID
+	return func(ctx context.Context) *discover.Job {
+		table, _ := discover.Scan(ctx, func(_ discover.Table, p *discover.Process) bool { return p.UID == job.UID })
+		jobs := discover.Join(table.Around(pid))
+		if at := slices.IndexFunc(jobs, func(j *discover.Job) bool { return j.ID == id }); at >= 0 {
+			return jobs[at]
+		}
+		return nil
+	}
 }
 
 // Sample observes every rank, and those in detail in full. Trends are since the sample before.

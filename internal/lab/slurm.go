@@ -148,7 +148,7 @@ func (s *Slurm) SubmitAs(t testing.TB, through []string, script string, flags ..
 	t.Helper()
 	job := &Batch{Folder: SharedFolder(t), t: t, slurm: s}
 	file := filepath.Join(job.Folder, "job.sh")
-	if err := os.WriteFile(file, []byte("#!/bin/bash\nrenice -n 19 $$ >/dev/null\n"+script+"\n"), 0o644); err != nil {
+	if err := os.WriteFile(file, []byte("#!/bin/bash\nrenice -n 5 $$ >/dev/null\n"+script+"\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	options := []string{"sbatch", "--parsable", "--chdir", job.Folder, "--output", "output", "--open-mode", "append"}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -20,8 +21,11 @@ func jobsCommand() *cobra.Command {
 	format := addChoiceFlag(c, "format", "text", []string{"text", "json"}, "the list's form")
 	c.RunE = func(c *cobra.Command, _ []string) error {
 		jobs, err := ranks.Jobs(c.Context(), *user)
+		if err != nil && len(jobs) > 0 {
+			note(c.ErrOrStderr(), "this list may be incomplete: %v", err)
+		}
 		switch {
-		case err != nil:
+		case err != nil && len(jobs) == 0:
 			return err
 		case format.value == "json":
 			return writeJobsJSON(c.OutOrStdout(), jobs)
@@ -38,7 +42,11 @@ func writeJobs(w io.Writer, jobs []inspect.Job) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "ID\tUSER\tRANKS\tLAUNCHER\tPROGRAM")
 	for _, job := range jobs {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", clean.Text(job.ID), clean.Text(job.User), job.Size, clean.Text(cmp.Or(job.Launcher, "none")), clean.Text(job.Program))
+		size := "?"
+		if job.Size > 0 {
+			size = strconv.Itoa(job.Size)
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", clean.Text(job.ID), clean.Text(job.User), size, clean.Text(cmp.Or(job.Launcher, "none")), clean.Text(job.Program))
 	}
 	return table.Flush()
 }

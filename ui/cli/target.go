@@ -1,44 +1,65 @@
 package cli
 
 import (
+	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"mpistuck/inspect"
 	"mpistuck/ranks"
 )
 
-const targetHelp = `TARGET is a job's id, as "mpistuck jobs" lists it. --pid names a job by one of its processes
-instead. With neither, it is your only running job.`
+const targetHelp = `TARGET is a job's id, as the scheduler or "mpistuck jobs" gives it: 48213, or 48213.0 for a step.
+--pid names a job by one of its processes instead, and --hosts or --hostfile by its nodes. With
+none of these, it is your only running job.`
 
 // targetFlags are the ways of naming a job, which every command on a live job has.
 type targetFlags struct {
-	pid int
+	pid             int
+	hosts, hostfile string
 }
 
 func addTargetFlags(c *cobra.Command) *targetFlags {
 	var flags targetFlags
 	c.Args = cobra.MaximumNArgs(1)
 	c.Flags().IntVar(&flags.pid, "pid", 0, "the `PID` of a rank, the launcher, or any ancestor of the ranks")
+	c.Flags().StringVar(&flags.hosts, "hosts", "", "reach the job by ssh on this `LIST` of nodes, such as 'n[01-16]'")
+	c.Flags().StringVar(&flags.hostfile, "hostfile", "", "reach the job by ssh on the nodes in this `FILE`")
 	return &flags
 }
 
-func (f *targetFlags) target(c *cobra.Command, args []string) (ranks.Target, error) {
-	target := ranks.Target{PID: f.pid}
+func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Target, err error) {
+	target.PID = f.pid
 	if len(args) > 0 {
 		target.JobID = args[0]
 	}
+	hosts, hostfile := c.Flags().Changed("hosts"), c.Flags().Changed("hostfile")
 	switch {
 	case c.Flags().Changed("pid") && f.pid <= 0:
 		return target, usageError("--pid takes a process id, and %d is none", f.pid)
-	case len(args) > 0 && args[0] == "":
+	case len(args) > 0 && strings.TrimSpace(args[0]) == "":
 		return target, usageError("the job id is empty; leave it out to mean your only job")
 	case len(args) > 0 && f.pid != 0:
 		return target, usageError("give a job id or --pid, not both")
+	case hosts && hostfile || (hosts || hostfile) && f.pid != 0:
+		return target, usageError("give only one of --pid, --hosts and --hostfile")
+	case hostfile:
+		target.Hosts, err = ranks.ReadHostfile(f.hostfile)
+	case hosts:
+		if target.Hosts, err = ranks.ParseHosts(f.hosts); err != nil {
+			return target, usageError("--hosts: %w", err)
+		} else if len(target.Hosts) == 0 {
+			return target, usageError("--hosts names no host; write a list like 'n[01-16]'")
+		}
 	}
-	return target, nil
+	return target, err
 }
 
 func (f *targetFlags) attach(c *cobra.Command, args []string) (*ranks.Job, error) {
@@ -46,7 +67,49 @@ func (f *targetFlags) attach(c *cobra.Command, args []string) (*ranks.Job, error
 	if err != nil {
 		return nil, err
 	}
+	count := nodeCount{w: c.ErrOrStderr(), visible: term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb"}
+	defer count.finish()
+	target.Progress, target.Notice = count.show, count.notice
 	return ranks.Attach(c.Context(), target)
+}
+
+// nodeCount shows how many nodes have answered, on a line that it takes back afterwards. Then it
+// keeps quiet, since the live view may have the terminal.
+type nodeCount struct {
+	w       io.Writer
+	visible bool
+
+	mutex    sync.Mutex
+	line     string
+	finished bool
+}
+
+func (n *nodeCount) replace(line string) {
+	if n.visible && line != n.line {
+		_, _ = fmt.Fprint(n.w, "\r", ansi.EraseEntireLine, line)
+	}
+	n.line = line
+}
+
+func (n *nodeCount) show(answered, nodes int) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.replace(fmt.Sprintf("mpistuck: %d of %d nodes have answered", answered, nodes))
+}
+
+func (n *nodeCount) notice(text string) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.replace(""); !n.finished {
+		note(n.w, "%s", text)
+	}
+}
+
+func (n *nodeCount) finish() {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.replace("")
+	n.finished = true
 }
 
 // rankSetFlag is a flag's value like "0-3,7". It is nil if the flag was not given.

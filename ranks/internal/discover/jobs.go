@@ -15,9 +15,14 @@ import (
 // Job is the part of a job that is on this machine.
 type Job struct {
 	inspect.Job
-	// SlurmJob is the id of the allocation that it runs in, if any.
-	SlurmJob string
-	Members  map[int]*Process // by rank
+	UID int
+	// World names the job in the same way on all its nodes.
+	World string
+	// Marks are the scheduler's jobs and steps that it runs in. See Mark.
+	Marks   []string
+	Members map[int]*Process // by rank
+	// Expected are the ranks that were started on this machine, as far as that is known.
+	Expected inspect.RankSet
 	// Local is set if all its ranks were started on this machine.
 	Local bool
 	// Plain is set for a verbs program that is not MPI.
@@ -49,11 +54,13 @@ func (t Table) Jobs() []*Job {
 		}
 	}
 	for _, job := range jobs {
+		job.Expected = t.expected(job)
 		t.adoptSilent(job)
 	}
 	jobs = append(jobs, t.looseJobs(loose, jobs)...)
 	for _, job := range jobs {
 		job.describe()
+		t.place(job)
 	}
 	return jobs
 }
@@ -67,7 +74,7 @@ func (t Table) inOrder() []*Process {
 
 func (t Table) newJob(id string, l launch) *Job {
 	env, launcher := l.first.Env, t.launcherOf(l)
-	job := &Job{Job: inspect.Job{ID: id, Launcher: launcher.Name, PID: launcher.PID}, SlurmJob: env["SLURM_JOB_ID"], Members: map[int]*Process{}}
+	job := &Job{Job: inspect.Job{ID: id, Launcher: launcher.Name, PID: launcher.PID}, World: t.world(l), Members: map[int]*Process{}}
 	job.Size, _ = number(env, sizeVariables...)
 	if t.step(l) != "" {
 		job.Launcher = "srun"
@@ -104,13 +111,12 @@ func (t Table) adoptSilent(job *Job) {
 			silent = append(silent, p)
 		}
 	}
-	if len(silent) != job.Size-len(job.Members) {
+	vacant := job.Expected.Without(inspect.NewRankSet(slices.Collect(maps.Keys(job.Members))...))
+	if len(silent) != vacant.Len() {
 		return
 	}
-	for rank := 0; len(silent) > 0; rank++ {
-		if job.Members[rank] == nil {
-			job.Members[rank], silent = silent[0], silent[1:]
-		}
+	for rank := range vacant.All() {
+		job.Members[rank], silent = silent[0], silent[1:]
 	}
 }
 
@@ -129,11 +135,11 @@ func (t Table) looseJobs(loose []*Process, launched []*Job) []*Job {
 	for _, p := range loose {
 		at := slices.IndexFunc(jobs, func(j *Job) bool { return t.Descends(p.PID, j.PID) })
 		switch {
-		case launchers[p.PID]:
+		case launchers[p.PID] || isLauncher(p.Name):
 		case at < 0:
 			jobs = append(jobs, &Job{
-				Job:      inspect.Job{ID: LocalID(p.PID), PID: p.PID},
-				SlurmJob: p.Env["SLURM_JOB_ID"], Members: map[int]*Process{0: p}, Local: true, Plain: !p.UsesMPI,
+				Job:   inspect.Job{ID: LocalID(p.PID), PID: p.PID},
+				World: localWorld(p.PID), Members: map[int]*Process{0: p}, Local: true, Plain: !p.UsesMPI,
 			})
 		case jobs[at].Plain:
 			jobs[at].Members[len(jobs[at].Members)] = p
@@ -147,7 +153,7 @@ func (j *Job) describe() {
 	first := j.Members[ranks[0]]
 	j.Size = max(j.Size, ranks[len(ranks)-1]+1)
 	j.Local = j.Local || len(ranks) == j.Size
-	j.Program, j.User = first.Name, UserName(first.UID)
+	j.Program, j.UID, j.User = first.Name, first.UID, UserName(first.UID)
 }
 
 // UserName is a user's name, or else the number.

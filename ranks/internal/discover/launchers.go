@@ -16,10 +16,24 @@ var sizeVariables = []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD
 
 var localSizeVariables = []string{"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"}
 
+var localRankVariables = []string{"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK"}
+
+// jobVariables hold the id of a scheduler's job.
+var jobVariables = []string{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LSB_JOBINDEX", "FLUX_JOB_ID"}
+
 // keptVariables is all that is kept of an environment, which may hold secrets.
-var keptVariables = slices.Concat(rankVariables, sizeVariables, localSizeVariables, []string{
-	"PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS",
+var keptVariables = slices.Concat(rankVariables, sizeVariables, localSizeVariables, localRankVariables, jobVariables, []string{
+	"PMIX_NAMESPACE", "PALS_APID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
 })
+
+// isLauncher goes by a process's name, of which the kernel keeps 15 bytes.
+func isLauncher(name string) bool {
+	base, flavour, _ := strings.Cut(name, ".") // as in mpirun.openmpi; mpirun.sh may be anything
+	return flavour != "sh" && flavour != "py" && (slices.Contains([]string{"mpirun", "mpiexec", "orterun", "prterun", "prte", "orted", "prted", "srun"}, base) ||
+		strings.HasPrefix(name, "hydra_pmi") || strings.HasPrefix(name, "hydra_bstrap"))
+}
+
+func isRemoteShell(name string) bool { return name == "ssh" || name == "rsh" }
 
 func launcherVariables(environ []byte) map[string]string {
 	var kept map[string]string
@@ -64,7 +78,7 @@ func (t Table) launchOf(p *Process) (launch, bool) {
 		relaunched := first.Env["PMIX_NAMESPACE"] != inherited["PMIX_NAMESPACE"]
 		for _, variable := range rankVariables {
 			rank, set := number(first.Env, variable)
-			if set && (first.Env[variable] != inherited[variable] || relaunched && strings.HasSuffix(variable, "_RANK")) {
+			if set && !isLauncher(first.Name) && (first.Env[variable] != inherited[variable] || relaunched && strings.HasSuffix(variable, "_RANK")) {
 				return launch{rank, variable, first}, true
 			}
 		}
@@ -75,7 +89,7 @@ func (t Table) launchOf(p *Process) (launch, bool) {
 // step is the Slurm step that started the rank itself, as "JOB.STEP", if one did.
 func (t Table) step(l launch) string {
 	env := l.first.Env
-	if parent := t[l.first.Parent]; parent != nil && parent.Env["SLURM_PROCID"] != "" && parent.Env["SLURM_STEP_ID"] == env["SLURM_STEP_ID"] {
+	if parent := t[l.first.Parent]; parent != nil && parent.Name != slurmShepherd {
 		return ""
 	}
 	if env["SLURM_JOB_ID"] == "" || env["SLURM_STEP_ID"] == "" {

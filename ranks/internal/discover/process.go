@@ -41,6 +41,8 @@ type memory struct {
 	Env       map[string]string
 	UsesMPI   bool
 	UsesVerbs bool
+	// Args is the command line of a launcher, of its daemon or of ssh, and of no other program.
+	Args []string
 }
 
 // Table is the processes of this machine by pid.
@@ -67,7 +69,7 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 		}
 		group.Go(func() {
 			var err error
-			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID), nil })
+			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID, p.Name), nil })
 			p.Opaque = err != nil
 		})
 	}
@@ -91,10 +93,14 @@ func readProcess(proc procfs.Proc) *Process {
 	}
 }
 
-func readMemory(pid int) memory {
+func readMemory(pid int, name string) memory {
 	folder := "/proc/" + strconv.Itoa(pid)
 	environ, _ := os.ReadFile(folder + "/environ")
 	m := memory{Env: launcherVariables(environ)}
+	if isLauncher(name) || isRemoteShell(name) {
+		line, _ := os.ReadFile(folder + "/cmdline")
+		m.Args = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+	}
 	maps, _ := os.Open(folder + "/maps")
 	if maps != nil {
 		m.UsesMPI, m.UsesVerbs = scanMaps(maps)

@@ -77,6 +77,7 @@ func (n *Node) adopt(job *discover.Job) {
 	defer n.mutex.Unlock()
 	if n.job != nil {
 		job.Size, job.Local = max(job.Size, n.job.Size), job.Local && job.Size >= n.job.Size
+		job.Expected = job.Expected.Union(n.job.Expected)
 	}
 	n.job = job
 	for rank, p := range job.Members {
@@ -96,7 +97,7 @@ func (n *Node) adopt(job *discover.Job) {
 // incomplete reports whether a rank may be missing, or a wrapper may still stand in for one.
 func (n *Node) incomplete() bool {
 	members := n.all()
-	return n.job.Local && len(members) < n.job.Size || slices.ContainsFunc(members, func(m *member) bool { return m.provisional })
+	return len(members) < n.job.Expected.Len() || slices.ContainsFunc(members, func(m *member) bool { return m.provisional })
 }
 
 // Request says what a sample is to hold.
@@ -141,7 +142,7 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 			s.AddComm(id, comm)
 		}
 	}
-	if n.job.Local && s.Job.Size == n.job.Size {
+	if s.Job.Size == n.job.Size {
 		n.addVanished(s)
 	}
 	n.last = s
@@ -152,6 +153,7 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 // have all been started, so the missing ones have ended.
 func (n *Node) addVanished(s *inspect.Snapshot) {
 	missing := s.Unseen()
+	missing = missing.Without(missing.Without(n.job.Expected))
 	if len(missing) == 0 {
 		return
 	}
