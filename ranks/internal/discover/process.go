@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,8 +20,12 @@ import (
 )
 
 // memoryDeadline bounds the reads that need a process's address-space lock, which a thread in
-// uninterruptible sleep may hold for ever.
-const memoryDeadline = 700 * time.Millisecond
+// uninterruptible sleep may hold for ever. Without such a thread the machine is merely slow, and the
+// reads get longer.
+const (
+	memoryDeadline = 700 * time.Millisecond
+	slowDeadline   = 10 * time.Second
+)
 
 // Process is what discovery knows of one process.
 type Process struct {
@@ -60,7 +65,7 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 			table[p.PID] = p
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, memoryDeadline+time.Duration(len(table))*2*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, slowDeadline+time.Duration(len(table))*2*time.Millisecond)
 	defer cancel()
 	var group sync.WaitGroup
 	for _, p := range table {
@@ -68,6 +73,9 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 			continue
 		}
 		group.Go(func() {
+			ctx, giveUp := context.WithCancel(ctx)
+			defer giveUp()
+			go giveUpIfBlocked(ctx, p.PID, giveUp)
 			var err error
 			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID, p.Name), nil })
 			p.Opaque = err != nil
@@ -75,6 +83,23 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 	}
 	group.Wait()
 	return table, nil
+}
+
+func giveUpIfBlocked(ctx context.Context, pid int, giveUp func()) {
+	blocked := func(thread procfs.Proc) bool {
+		stat, err := thread.Stat()
+		return err == nil && stat.State == "D"
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(memoryDeadline):
+			if threads, _ := procfs.AllThreads(pid); slices.ContainsFunc(threads, blocked) {
+				giveUp()
+			}
+		}
+	}
 }
 
 func readProcess(proc procfs.Proc) *Process {
