@@ -19,7 +19,7 @@ func watch(ctx context.Context, job *ranks.Job, window time.Duration, detail ins
 	if err == nil && window > 0 && !s.Job.Ended {
 		end := time.Now().Add(window)
 		if s, err = glance(ctx, job, first, window); err == nil {
-			pause(ctx, time.Until(end))
+			sleep(ctx, time.Until(end))
 			s, err = job.Sample(ctx, detail.Union(likelyCulprits(s)))
 		}
 		if err == nil {
@@ -41,13 +41,13 @@ func glance(ctx context.Context, job *ranks.Job, s *inspect.Snapshot, window tim
 	}
 	var err error
 	for part, start := time.Duration(1), time.Now(); part < parts && err == nil && time.Since(start) < window-window/parts; part++ {
-		pause(ctx, time.Until(start.Add(window/parts*part)))
+		sleep(ctx, time.Until(start.Add(window/parts*part)))
 		s, err = job.Sample(ctx, nil)
 	}
 	return s, err
 }
 
-func pause(ctx context.Context, length time.Duration) {
+func sleep(ctx context.Context, length time.Duration) {
 	select {
 	case <-time.After(length):
 	case <-ctx.Done():
