@@ -25,7 +25,7 @@ func Checkup(ctx context.Context) []Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	checks := checkup.All(func(ctx context.Context) (notes []string, err error) {
-		_, notes, err = ProbeEnvironment(ctx, ProbeOptions{})
+		_, notes, err = buildProbe(ctx)
 		return notes, err
 	})
 	results := make([][]checkup.Result, len(checks))

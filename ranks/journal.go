@@ -6,11 +6,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
-	"mpistuck/internal/probe"
 )
-
-// RecordSetting, added to those of ProbeEnvironment, has ranks keep their operations from the start.
-const RecordSetting = probe.RecordVariable + "=1"
 
 // journal is what goes into the next Snapshot's History.
 type journal struct {

@@ -9,6 +9,7 @@ import (
 
 	"mpistuck/internal/probe"
 	"mpistuck/ranks/internal/mpi"
+	"mpistuck/ranks/internal/spread"
 	"mpistuck/verbs"
 )
 
@@ -16,39 +17,54 @@ import (
 type ProbeOptions struct {
 	HoldFailedRegistrations bool
 	ForceVerbs              bool
+	// Record has ranks keep their events from the start, for a recorder that attaches a moment later.
+	Record bool
 }
 
-// ProbeEnvironment builds the probe if need be, and returns the NAME=value settings that turn it
-// on, with anything that the user should know.
-func ProbeEnvironment(ctx context.Context, options ProbeOptions) (settings, notes []string, err error) {
-	library, err := probe.Build(ctx, mpi.ProbePart, verbs.ProbePart)
-	if err != nil {
-		return nil, nil, err
+// Launch is a command with what turns the probe on for all its ranks.
+type Launch struct {
+	Command  []string
+	Settings []string // NAME=value
+	Notes    []string // what the user should know
+}
+
+// WithProbe builds the probe if need be, and gets it to the nodes on which a command will start ranks.
+// The command may be nil, and its first word stays.
+func WithProbe(ctx context.Context, command []string, options ProbeOptions) (launch Launch, err error) {
+	var path string
+	if path, launch.Notes, err = buildProbe(ctx); err != nil {
+		return launch, err
 	}
-	if len(library.Missing) > 0 {
-		notes = append(notes, "the probe will see MPI but not RDMA, since it was built without "+strings.Join(library.Missing, " and ")+
-			"; install libibverbs-dev and librdmacm-dev (rdma-core-devel)")
+	if path, err = spread.Library(ctx, path, command); err != nil {
+		launch.Notes = append(launch.Notes, err.Error())
 	}
-	settings = []string{"LD_PRELOAD=" + preloadList(library.Path, os.Getenv("LD_PRELOAD"))}
+	settings := []string{"LD_PRELOAD=" + preloadList(path, os.Getenv("LD_PRELOAD"))}
 	if options.HoldFailedRegistrations {
 		settings = append(settings, verbs.HoldVariable+"=1")
 	}
 	if options.ForceVerbs {
-		settings, notes = append(settings, verbs.ForceEnvironment(os.Getenv)...), append(notes, verbs.ForceCost)
+		settings, launch.Notes = append(settings, verbs.ForceEnvironment(os.Getenv)...), append(launch.Notes, verbs.ForceCost)
 	}
-	return settings, notes, nil
+	if options.Record {
+		settings = append(settings, probe.RecordVariable+"=1")
+	}
+	launch.Command, launch.Settings = spread.Forward(command, settings, os.Getenv)
+	return launch, ctx.Err()
+}
+
+func buildProbe(ctx context.Context) (path string, notes []string, err error) {
+	library, err := probe.Build(ctx, mpi.ProbePart, verbs.ProbePart)
+	if len(library.Missing) > 0 {
+		notes = append(notes, "the probe will see MPI but not RDMA, since it was built without "+strings.Join(library.Missing, " and ")+
+			"; install libibverbs-dev and librdmacm-dev (rdma-core-devel)")
+	}
+	return library.Path, notes, err
 }
 
 // preloadList puts the probe last, since a sanitizer's runtime insists on being first. A profiler
 // that comes before the probe reaches it through the PMPI names.
 func preloadList(library, existing string) string {
 	others := strings.FieldsFunc(existing, func(r rune) bool { return r == ':' || r == ' ' })
-	others = slices.DeleteFunc(others, func(file string) bool { return filepath.Base(file) == probe.LibraryName })
+	others = slices.DeleteFunc(others, func(file string) bool { return strings.HasPrefix(filepath.Base(file), probe.LibraryName) })
 	return strings.Join(append(others, library), ":")
-}
-
-// ProbeLaunch returns a command and settings, changed so that the probe reaches the ranks on every
-// node. The command's first word stays.
-func ProbeLaunch(_ context.Context, command, settings []string) (newCommand, newSettings []string) {
-	return command, settings
 }

@@ -102,7 +102,7 @@ func (a *analysis) oversleeps(r *rankState, t *inspect.Thread, othersSpin bool) 
 	if call == "" || strings.HasPrefix(call, "MPI_Init") || call == "MPI_Finalize" {
 		return false
 	}
-	if !r.observed() {
+	if !r.Probed {
 		return othersSpin
 	}
 	return slices.ContainsFunc(r.waits, func(w *wait) bool {
@@ -120,7 +120,7 @@ func (a *analysis) everyoneWaitsAndSomeSpin() bool {
 	spins := false
 	for rank := range a.ranks {
 		r := &a.ranks[rank]
-		if r.Rank == nil || r.observed() {
+		if r.Rank == nil || r.Probed {
 			return false
 		}
 		p := a.Position(r.Rank)
@@ -134,7 +134,7 @@ func (a *analysis) everyoneWaitsAndSomeSpin() bool {
 // mayWake says what could end the thread's sleep, other than another rank. It is empty if nothing can.
 func (a *analysis) mayWake(r *rankState, t *inspect.Thread) string {
 	switch {
-	case !r.observed():
+	case !r.Probed:
 		return "without the probe, it cannot be seen whether another rank will yet wake it"
 	case !t.Syscall.Forever:
 		return fmt.Sprintf("the %s has a time limit, and the engine turns again after it", t.Syscall.Name)

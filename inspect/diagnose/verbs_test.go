@@ -126,7 +126,10 @@ func TestUninterruptibleSleeps(t *testing.T) {
 	runChainCases(t, func(j chainJob) { j.sleep("arm poll", 2); enter(j.main(1), "rpc_wait_bit_killable") }, []chainCase{
 		{"on a file server", func(chainJob) {}, []string{asleep}, []string{"waits for an NFS server", "cat /proc/101/task/101/stack"}},
 		{"without the probe", func(j chainJob) { j.Ranks[1].Verbs, j.Ranks[2].Verbs = nil, nil }, []string{"uninterruptible-sleep suspected 1/"}, nil},
-		{"behind another thread", func(j chainJob) { enter(j.main(1), "rwsem_down_write_slowpath"); enter(j.addThread(1), "percpu_rwsem_wait") },
+		{"behind another thread", func(j chainJob) {
+			enter(j.main(1), "rwsem_down_write_slowpath")
+			enter(j.addThread(1), "percpu_rwsem_wait")
+		},
 			[]string{asleep}, []string{"Thread 201 has been in state D", "frozen filesystem", "Thread 101 is in state D behind it"}},
 		{"while registering a shared page", func(j chainJob) {
 			overlap(j)

@@ -128,7 +128,12 @@ func (j *Job) Processes() []int {
 	if j.Ended() {
 		return nil
 	}
-	pids := []int{j.PID}
+	return Descendants(j.PID)
+}
+
+// Descendants lists a process and its descendants, parents first.
+func Descendants(pid int) []int {
+	pids := []int{pid}
 	for i := 0; i < len(pids); i++ {
 		lists, _ := filepath.Glob("/proc/" + strconv.Itoa(pids[i]) + "/task/*/children")
 		for _, list := range lists {

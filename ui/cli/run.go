@@ -26,12 +26,12 @@ func addProbeFlags(c *cobra.Command) *ranks.ProbeOptions {
 	return &options
 }
 
-func probeSettings(c *cobra.Command, options ranks.ProbeOptions) ([]string, error) {
-	settings, notes, err := ranks.ProbeEnvironment(c.Context(), options)
-	for _, text := range notes {
+func withProbe(c *cobra.Command, command []string, options ranks.ProbeOptions) (ranks.Launch, error) {
+	probed, err := ranks.WithProbe(c.Context(), command, options)
+	for _, text := range probed.Notes {
 		note(c.ErrOrStderr(), "%s", text)
 	}
-	return settings, err
+	return probed, err
 }
 
 func runCommand() *cobra.Command {
@@ -61,18 +61,12 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 		if err != nil {
 			return err
 		}
-		settings, err := probeSettings(c, *options)
+		options.Record = supervision.record.path != "" && !supervision.record.noEvents
+		probed, err := withProbe(c, args, *options)
 		if err != nil {
 			return err
 		}
-		if supervision.record.path != "" && !supervision.record.noEvents {
-			settings = append(settings, ranks.RecordSetting)
-		}
-		args, settings = ranks.ProbeLaunch(c.Context(), args, settings)
-		if err := c.Context().Err(); err != nil {
-			return err
-		}
-		command := launch{program, args, environmentWith(settings)}
+		command := launch{program, probed.Command, environmentWith(probed.Settings)}
 		if supervision.wanted() {
 			return supervise(c, command, supervision)
 		}
@@ -140,8 +134,8 @@ func envCommand() *cobra.Command {
 	}
 	options := addProbeFlags(c)
 	c.RunE = func(c *cobra.Command, _ []string) error {
-		settings, err := probeSettings(c, *options)
-		for _, setting := range settings {
+		probed, err := withProbe(c, nil, *options)
+		for _, setting := range probed.Settings {
 			name, value, _ := strings.Cut(setting, "=")
 			if _, err := fmt.Fprintf(c.OutOrStdout(), "export %s=%s\n", name, shellquote.Join(value)); err != nil {
 				return err

@@ -135,7 +135,7 @@ func (t Table) looseJobs(loose []*Process, launched []*Job) []*Job {
 	for _, p := range loose {
 		at := slices.IndexFunc(jobs, func(j *Job) bool { return t.Descends(p.PID, j.PID) })
 		switch {
-		case launchers[p.PID] || isLauncher(p.Name):
+		case launchers[p.PID] || IsLauncher(p.Name):
 		case at < 0:
 			jobs = append(jobs, &Job{
 				Job:   inspect.Job{ID: LocalID(p.PID), PID: p.PID},

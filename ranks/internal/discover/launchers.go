@@ -26,8 +26,8 @@ var keptVariables = slices.Concat(rankVariables, sizeVariables, localSizeVariabl
 	"PMIX_NAMESPACE", "PALS_APID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
 })
 
-// isLauncher goes by a process's name, of which the kernel keeps 15 bytes.
-func isLauncher(name string) bool {
+// IsLauncher goes by a process's name, of which the kernel keeps 15 bytes.
+func IsLauncher(name string) bool {
 	base, flavour, _ := strings.Cut(name, ".") // as in mpirun.openmpi; mpirun.sh may be anything
 	return flavour != "sh" && flavour != "py" && (slices.Contains([]string{"mpirun", "mpiexec", "orterun", "prterun", "prte", "orted", "prted", "srun"}, base) ||
 		strings.HasPrefix(name, "hydra_pmi") || strings.HasPrefix(name, "hydra_bstrap"))
@@ -78,7 +78,7 @@ func (t Table) launchOf(p *Process) (launch, bool) {
 		relaunched := first.Env["PMIX_NAMESPACE"] != inherited["PMIX_NAMESPACE"]
 		for _, variable := range rankVariables {
 			rank, set := number(first.Env, variable)
-			if set && !isLauncher(first.Name) && (first.Env[variable] != inherited[variable] || relaunched && strings.HasSuffix(variable, "_RANK")) {
+			if set && !IsLauncher(first.Name) && (first.Env[variable] != inherited[variable] || relaunched && strings.HasSuffix(variable, "_RANK")) {
 				return launch{rank, variable, first}, true
 			}
 		}

@@ -122,7 +122,7 @@ func readMemory(pid int, name string) memory {
 	folder := "/proc/" + strconv.Itoa(pid)
 	environ, _ := os.ReadFile(folder + "/environ")
 	m := memory{Env: launcherVariables(environ)}
-	if isLauncher(name) || isRemoteShell(name) {
+	if IsLauncher(name) || isRemoteShell(name) {
 		line, _ := os.ReadFile(folder + "/cmdline")
 		m.Args = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
 	}

@@ -27,11 +27,11 @@ func (t Table) Launches(pid int) []*Launch {
 			continue
 		}
 		at := slices.IndexFunc(launches, func(l *Launch) bool { return t.Descends(p.PID, l.Launcher.PID) })
-		if at < 0 && isLauncher(p.Name) {
+		if at < 0 && IsLauncher(p.Name) {
 			at, launches = len(launches), append(launches, &Launch{Launcher: p})
 		}
 		// A rank's own ssh leads anywhere.
-		if _, inRank := t.launchOf(p); at >= 0 && (!inRank || isLauncher(p.Name) || daemonWorld(p.Args) != "") {
+		if _, inRank := t.launchOf(p); at >= 0 && (!inRank || IsLauncher(p.Name) || daemonWorld(p.Args) != "") {
 			launches[at].add(p)
 		}
 	}

@@ -367,6 +367,6 @@ func (a *allocation) Interactive(host string, command []string) []string {
 // Broadcast copies a file to every node of a Slurm job. It starts no step, so the job's own keep
 // their numbers.
 func Broadcast(ctx context.Context, job, from, to string) error {
-	_, err := askSlurm(ctx, "sbcast", "--jobid="+job, "--force", from, to)
+	_, err := askSlurm(ctx, "sbcast", "--jobid="+job, from, to)
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/seeded"
 	"mpistuck/ranks/internal/task"
 )
 
@@ -60,7 +61,7 @@ func TestDescriptorsThatAreLeftOutAreCounted(t *testing.T) {
 func TestAnyArgumentsGiveASaneDescription(t *testing.T) {
 	numbers := []int{unix.SYS_PPOLL, unix.SYS_PSELECT6, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2, unix.SYS_FUTEX, unix.SYS_READ, 9999}
 	argument := rapid.OneOf(rapid.Uint64(), rapid.Just(uint64(base)))
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rest := task.Rest{Syscall: rapid.SampledFrom(numbers).Draw(t, "call"), Args: [6]uint64(rapid.SliceOfN(argument, 6, 6).Draw(t, "args"))}
 		got, _ := Identify(self, rest, words(rapid.SliceOf(rapid.Uint32()).Draw(t, "memory"))).Describe([]task.ID{self})
 		if got.Name == "" || got.Timeout != nil && (got.Forever || *got.Timeout < 0) {

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"mpistuck/internal/lab"
+	"mpistuck/internal/seeded"
 )
 
 func TestRewrite(t *testing.T) {
@@ -49,7 +50,7 @@ func TestAnyStackEndsInBoundedTime(t *testing.T) {
 	text := c.file.Section(".text")
 	const base = 1 << 40
 	word := rapid.OneOf(rapid.Uint64Range(text.Addr, text.Addr+text.Size), rapid.Uint64Range(base, base+512), rapid.Uint64())
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		stack, _ := binary.Append(nil, binary.LittleEndian, rapid.SliceOfN(word, 64, 64).Draw(t, "stack"))
 		c.pieces = map[uint64][]byte{base: stack}
 		arch := rapid.SampledFrom([]*Arch{amd64, arm64}).Draw(t, "arch")

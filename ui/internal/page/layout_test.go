@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/seeded"
 )
 
 func wantLines(t *testing.T, lines []Line, want ...string) {
@@ -60,7 +61,7 @@ func TestTableAlignsWideCharactersAndDropsEmptyColumns(t *testing.T) {
 
 func TestWindowsSideBySideKeepTheirColumns(t *testing.T) {
 	text := rapid.StringOfN(rapid.RuneFrom([]rune("ab 海🙂─\x1b")), 0, 12, -1)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		first, second := Plain.Of(text.Draw(t, "first")), Bad.Of(text.Draw(t, "second"))
 		line := Row(first, second, Strong.Of("|"))
 		from := rapid.IntRange(0, line.Width()-1).Draw(t, "from")

@@ -107,7 +107,9 @@ func (r report) process(rank *inspect.Rank, differences *page.Differences) *json
 		Awaits:  r.awaits(p.Calls), Variables: variables(p.Variables, others),
 	}
 	if p.Settings != nil {
-		out.Settings = each(others.Settings(), func(s page.ComparedSetting) jsonSetting { return jsonSetting{s.Name, s.Value, alternatives(s.Elsewhere)} })
+		out.Settings = each(others.Settings(), func(s page.ComparedSetting) jsonSetting {
+			return jsonSetting{s.Name, s.Value, alternatives(s.Elsewhere)}
+		})
 	}
 	if p.Sockets != nil {
 		out.Sockets, out.OmittedSockets = each(p.Sockets.List, func(s inspect.Socket) jsonSocket { return jsonSocket(s) }), p.Sockets.Omitted

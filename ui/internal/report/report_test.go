@@ -15,7 +15,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
-	"mpistuck/ui/internal/simulated"
+	"mpistuck/internal/simulated"
 )
 
 func written(t *testing.T, format string, s *inspect.Snapshot, only ...int) string {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
-	"mpistuck/ui/internal/simulated"
+	"mpistuck/internal/simulated"
 )
 
 // actor notes what it is asked to change. A step by line never finishes.

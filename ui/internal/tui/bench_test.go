@@ -9,7 +9,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/colorprofile"
 
-	"mpistuck/ui/internal/simulated"
+	"mpistuck/internal/simulated"
 )
 
 // tour visits every pane and order, opens the largest group, filters and marks. Each key changes the screen.

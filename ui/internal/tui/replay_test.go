@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
-	"mpistuck/ui/internal/simulated"
+	"mpistuck/internal/simulated"
 )
 
 // timeline has a Snapshot for each second. A nil one is damaged.

@@ -17,7 +17,8 @@ import (
 	"pgregory.net/rapid"
 
 	"mpistuck/inspect"
-	"mpistuck/ui/internal/simulated"
+	"mpistuck/internal/seeded"
+	"mpistuck/internal/simulated"
 )
 
 var rewrite = flag.Bool("update", false, "write the key reference in docs/tui.md afresh")
@@ -170,7 +171,7 @@ func TestEveryFrameFitsAndIsInert(t *testing.T) {
 	for _, s := range []*inspect.Snapshot{simulated.Poison(simulated.Mismatch(130, 5)), simulated.Poison(simulated.Ring(5)), simulated.Ring(1), lonely} {
 		moments = append(moments, digest(s, nil))
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		m := liveModel(context.Background(), nil, Options{Actor: &actor{}})
 		m.display.ascii = rapid.Bool().Draw(t, "ascii")
 		show := func(t *rapid.T) {

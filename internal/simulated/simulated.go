@@ -1,4 +1,4 @@
-// Package simulated makes up Snapshots for the tests of the views: jobs too large to start, and text
+// Package simulated makes up Snapshots for tests and benchmarks: jobs too large to start, and text
 // that no real job would be so unkind as to hold everywhere at once.
 package simulated
 
