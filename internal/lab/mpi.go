@@ -32,10 +32,15 @@ func MPIs() []MPI {
 	}
 	var found []MPI
 	for _, prefix := range prefixes {
-		bin := func(name string) string { return filepath.Join(prefix, "bin", name) }
-		found = append(found, MPI{filepath.Base(prefix), bin("mpicc"), bin("mpicxx"), bin("mpifort"), []string{bin("mpiexec")}, bin("python3")})
+		found = append(found, InstalledAt(prefix))
 	}
 	return found
+}
+
+// InstalledAt returns the MPI under a prefix.
+func InstalledAt(prefix string) MPI {
+	bin := func(name string) string { return filepath.Join(prefix, "bin", name) }
+	return MPI{filepath.Base(prefix), bin("mpicc"), bin("mpicxx"), bin("mpifort"), []string{bin("mpiexec")}, bin("python3")}
 }
 
 // EachMPI runs a subtest for each of MPIs.

@@ -170,6 +170,13 @@ func (term *Terminal) Exits(status int) {
 	if got := term.number(".status", "the command exits"); got != status {
 		term.t.Fatalf("the command exited with status %d, not %d", got, status)
 	}
+	term.IsRestored()
+}
+
+// IsRestored is Exits for any status.
+func (term *Terminal) IsRestored() {
+	term.t.Helper()
+	term.number(".status", "the command exits")
 	if before, after := term.note(".before"), term.note(".after"); before != after {
 		term.t.Errorf("the terminal's modes were %s, and are left as %s", before, after)
 	}

@@ -153,7 +153,7 @@ func (j *Job) describe() {
 	first := j.Members[ranks[0]]
 	j.Size = max(j.Size, ranks[len(ranks)-1]+1)
 	j.Local = j.Local || len(ranks) == j.Size
-	j.Program, j.UID, j.User = first.Name, first.UID, UserName(first.UID)
+	j.Program, j.UID, j.User = first.Program(), first.UID, UserName(first.UID)
 }
 
 // UserName is a user's name, or else the number.

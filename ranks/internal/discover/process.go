@@ -3,6 +3,7 @@ package discover
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"path"
@@ -48,7 +49,12 @@ type memory struct {
 	UsesVerbs bool
 	// Args is the command line of a launcher, of its daemon or of ssh, and of no other program.
 	Args []string
+	// longName is the executable's name, where Name is only its beginning.
+	longName string
 }
+
+// Program is the process's name, without the kernel's limit of 15 bytes.
+func (p *Process) Program() string { return cmp.Or(p.longName, p.Name) }
 
 // Table is the processes of this machine by pid.
 type Table map[int]*Process
@@ -125,6 +131,9 @@ func readMemory(pid int, name string) memory {
 	if IsLauncher(name) || isRemoteShell(name) {
 		line, _ := os.ReadFile(folder + "/cmdline")
 		m.Args = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+	}
+	if file, _ := os.Readlink(folder + "/exe"); len(name) == 15 && strings.HasPrefix(path.Base(file), name) {
+		m.longName = strings.TrimSuffix(path.Base(file), " (deleted)")
 	}
 	maps, _ := os.Open(folder + "/maps")
 	if maps != nil {

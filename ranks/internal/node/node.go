@@ -90,7 +90,7 @@ func (n *Node) adopt(job *discover.Job) {
 			old.close()
 			n.sampler.Forget(old.pid)
 		}
-		n.members[rank] = &member{rank: rank, pid: p.PID, started: p.Started, program: p.Name, plain: job.Plain, provisional: !p.UsesMPI && !job.Plain}
+		n.members[rank] = &member{rank: rank, pid: p.PID, started: p.Started, program: p.Program(), plain: job.Plain, provisional: !p.UsesMPI && !job.Plain}
 	}
 }
 

@@ -73,6 +73,15 @@ func (s Span) Cut(width int) Span {
 	return s
 }
 
+// CutMiddle shortens the text like Cut, but keeps its end, as of a file's name and line.
+func (s Span) CutMiddle(width int) Span {
+	const kept = 7
+	if over := s.Width() - width; over > 0 && width > kept+2 {
+		s.text = ansi.Truncate(s.text, width-kept, "..") + ansi.TruncateLeft(s.text, s.Width()-kept, "")
+	}
+	return s.Cut(width)
+}
+
 // Gap is that many spaces.
 func Gap(width int) Span { return Span{text: strings.Repeat(" ", max(0, width))} }
 

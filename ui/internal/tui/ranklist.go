@@ -169,7 +169,16 @@ func (m *model) fillRanks(b *box) {
 }
 
 func (m *model) rankRows(rows []listRow, width int) []page.Line {
-	lines := page.Table("||||", rows, len(rows), func(row listRow) page.Line { return m.rankCells(row, width) })
+	const marks, leastPlace = 4, 12
+	table := func(place func(inspect.Frame) page.Span) []page.Line {
+		return page.Table("||||", rows, len(rows), func(row listRow) page.Line { return m.rankCells(row, width, place) })
+	}
+	// The place gets the room that the other columns leave, and its line number always shows.
+	room := width
+	for _, line := range table(func(inspect.Frame) page.Span { return page.Plain.Of("x") }) {
+		room = min(room, width-marks-line.Width()+1)
+	}
+	lines := table(func(site inspect.Frame) page.Span { return page.Plain.Of(site.Place()).CutMiddle(max(room, leastPlace)) })
 	for i, row := range rows {
 		group := m.list.listing[row.group]
 		ranks, fold := group.ranks, either(m.list.open[group.key], "▾", "▸")
@@ -186,26 +195,25 @@ func (m *model) rankRows(rows []listRow, width int) []page.Line {
 }
 
 // rankCells gives the ranks, their state, call and place, and a figure that depends on the order.
-func (m *model) rankCells(row listRow, width int) page.Line {
+func (m *model) rankCells(row listRow, width int, place func(inspect.Frame) page.Span) page.Line {
 	now, group := m.now, m.list.listing[row.group]
+	positionCells := func(name page.Span, at inspect.Position) page.Line {
+		return page.Row(name, page.Activity(at.Activity), page.Doing(at).Cut(width/3), place(at.Site))
+	}
 	if row.member == head {
 		name, count := page.Strong.Of(page.Ranks(group.ranks)).Cut(width/3), page.Faint.Of(page.Plural(len(group.members), "rank"))
 		if group.key.host != "" {
 			return page.Row(page.Strong.Of(group.key.host).Cut(width/3), page.Span{}, page.Plain.Of(page.Ranks(group.ranks)), page.Span{}, count)
 		}
-		return positionCells(name, group.key.Position, width).Then(either(width > 70, count, page.Span{}))
+		return positionCells(name, group.key.Position).Then(either(width > 70, count, page.Span{}))
 	}
 	index := int(group.members[row.member])
 	r, order := &now.Ranks[index], orders[m.list.order]
 	name := either(group.headed(), page.Plain.Ofs("  %d", r.Rank), page.Strong.Ofs("%d", r.Rank))
 	if order.figure != nil {
-		cells := positionCells(name, now.position(index), width)
+		cells := positionCells(name, now.position(index))
 		cells.Spans = slices.Insert(cells.Spans, 1, page.Warn.Of(order.figure(now, r)))
 		return cells
 	}
-	return positionCells(name, now.position(index), width).Then(page.Faint.Of(either(width > 70, r.Host, "")))
-}
-
-func positionCells(name page.Span, at inspect.Position, width int) page.Line {
-	return page.Row(name, page.Activity(at.Activity), page.Doing(at).Cut(width/3), page.Plain.Of(at.Site.Place()))
+	return positionCells(name, now.position(index)).Then(page.Faint.Of(either(width > 70, r.Host, "")))
 }
