@@ -23,7 +23,7 @@ type Terminal struct {
 }
 
 // The shell notes the command's process id and status, and the terminal's modes before and after.
-const terminalScript = `stty -g >.before; sh -c 'echo $$ >.pid; exec "$@"' sh "$@"; status=$?; stty -g >.after; echo $status >.status; exec cat`
+const terminalScript = `trap : INT; stty -g >.before; sh -c 'echo $$ >.pid; exec "$@"' sh "$@"; status=$?; stty -g >.after; echo $status >.status; exec cat`
 
 // OpenTerminal runs a command in a terminal of that size, with env added to Environment.
 func OpenTerminal(t testing.TB, width, height int, command []string, env ...string) *Terminal {

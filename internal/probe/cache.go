@@ -31,8 +31,8 @@ func cacheFolder() (string, error) {
 	if !preloadable(folder) {
 		return "", fmt.Errorf("LD_PRELOAD cannot name a file in %q, for its space, colon or dollar sign; %s", folder, fix)
 	}
-	if !private(folder) {
-		return "", fmt.Errorf("another user owns or can write to %q, and could put a library into your ranks; %s", folder, fix)
+	if !private(folder) || exposed(folder) {
+		return "", fmt.Errorf("another user owns or can replace %q, and could put a library into your ranks; %s", folder, fix)
 	}
 	return folder, nil
 }
@@ -70,6 +70,22 @@ func private(path string) bool {
 	}
 	info, err := os.Stat(path)
 	return err == nil && mine(info) && info.Mode()&0o022 == 0
+}
+
+// exposed reports whether a stranger could swap a folder for their own, through one above it. Those
+// that a group can write to, like a project's, are trusted as the job's other files are.
+func exposed(path string) bool {
+	resolved, _ := filepath.EvalSymlinks(path)
+	for _, folder := range []string{path, resolved} {
+		for len(folder) > 1 {
+			folder = filepath.Dir(folder)
+			info, err := os.Stat(folder)
+			if err != nil || info.Mode()&0o002 != 0 && (info.Mode()&os.ModeSticky == 0 || owner(info) != 0 && owner(info) != os.Geteuid()) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // fillCache has build make the library's folder unless it exists. The folder appears whole, by a

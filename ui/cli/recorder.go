@@ -21,13 +21,13 @@ import (
 // excerpts remembers the source around culprits' calls, so that each place is read once.
 type excerpts map[inspect.Frame]map[int]string
 
-// added returns the snapshot with the source lines that a report on it would show.
+// added returns the snapshot as it is recorded, with the source lines that a report on it would show.
 func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snapshot {
 	const reach, mostPlaces, mostRemembered = 4, 16, 1000
 	if len(e) > mostRemembered {
 		clear(e)
 	}
-	recorded, places := *s, 0
+	recorded, places := *withoutVariables(s), 0
 	recorded.History.Source = map[string]map[int]string{}
 	for _, finding := range d.Findings {
 		for _, site := range finding.Sites {
@@ -36,7 +36,7 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 			}
 			at := site.Frame
 			if e[at] == nil {
-				e[at] = page.ReadSource(at.File).Excerpt(at.Line, reach)
+				e[at] = page.ReadSource(at.File, s.Job.User).Excerpt(at.Line, reach)
 			}
 			if recorded.History.Source[at.File] == nil {
 				recorded.History.Source[at.File] = map[int]string{}
@@ -45,6 +45,24 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 		}
 	}
 	return &recorded
+}
+
+// withoutVariables leaves out the program's variables, any of which may be the contents of a message.
+func withoutVariables(s *inspect.Snapshot) *inspect.Snapshot {
+	has := func(r inspect.Rank) bool { return r.Process != nil && len(r.Process.Variables) > 0 }
+	if !slices.ContainsFunc(s.Ranks, has) {
+		return s
+	}
+	bare := *s
+	bare.Ranks = slices.Clone(s.Ranks)
+	for i := range bare.Ranks {
+		if r := &bare.Ranks[i]; has(*r) {
+			r.Process = new(*r.Process)
+			r.Process.Variables = nil
+			r.Unobserved = append(slices.Clip(r.Unobserved), inspect.Unobserved{What: "variables", Why: "a recording holds none of the program's data"})
+		}
+	}
+	return &bare
 }
 
 // observer samples a job for a recording.

@@ -47,9 +47,9 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 	switch {
 	case section.Err() != nil:
 		return nil, section.Err()
-	case t.summary.unknownAbi != 0:
+	case t.summary.unknownAbi == 1:
 		return nil, errUnknownABI
-	case int(t.summary.phase) >= len(phases) || t.summary.worldSize < 0 || t.summary.worldSize > largestWorld ||
+	case t.summary.unknownAbi > 1 || int(t.summary.phase) >= len(phases) || t.summary.worldSize < 0 || t.summary.worldSize > largestWorld ||
 		t.summary.worldRank < 0 || t.summary.worldRank >= max(t.summary.worldSize, 1):
 		return nil, errors.New("the process overwrote the probe's tables; look for a stray write in the program")
 	}

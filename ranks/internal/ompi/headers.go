@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"mpistuck/internal/probe"
@@ -57,6 +58,9 @@ func findLayout(library space.Library) (found *layout, err error) {
 		return found, nil
 	}
 	if include := findHeaders(library.Path, Version(library)); include != "" {
+		if include, err = trusted(include); err != nil {
+			return nil, err
+		}
 		return cachedLayout(include)
 	}
 	return nil, ErrNoTypes
@@ -71,6 +75,18 @@ func findHeaders(library, version string) string {
 		}
 	}
 	return ""
+}
+
+// trusted keeps root from compiling headers that a job's owner chose, which could include any file.
+func trusted(include string) (string, error) {
+	include, err := filepath.EvalSymlinks(include)
+	for folder := include; err == nil && os.Geteuid() == 0 && folder != "/"; folder = filepath.Dir(folder) {
+		var stat syscall.Stat_t
+		if err = syscall.Stat(folder, &stat); stat.Uid != 0 || stat.Mode&0o022 != 0 && (folder == include || stat.Mode&syscall.S_ISVTX == 0) {
+			err = fmt.Errorf("root does not compile the headers in %s, which another user can change; run mpistuck as the job's owner", include)
+		}
+	}
+	return include, err
 }
 
 func isFile(path string) bool {

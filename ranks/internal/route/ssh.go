@@ -20,7 +20,7 @@ import (
 // SSHVariable names the command that stands in for ssh, with any options.
 const SSHVariable = "MPISTUCK_SSH"
 
-const loginPatience = 10 * time.Second
+const loginPatience = 20 * time.Second
 
 // SSH reaches each node by a login of its own, with the user's configuration. This machine needs none.
 type SSH struct{}

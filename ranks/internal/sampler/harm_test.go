@@ -175,7 +175,7 @@ func TestProcessUnderGDB(t *testing.T) {
 // BenchmarkStop reports how long a running thread is stopped, as that thread measures it.
 func BenchmarkStop(b *testing.B) {
 	s := start(b, build(b, "gaps.c", "-O2"))
-	for b.Loop() {
+	for range 1000 {
 		s.sample()
 		time.Sleep(time.Millisecond)
 	}
@@ -186,6 +186,7 @@ func BenchmarkStop(b *testing.B) {
 		}
 	}
 	slices.Sort(gaps)
+	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(gaps[len(gaps)/2], "median-µs")
 	b.ReportMetric(gaps[len(gaps)*9/10], "p90-µs")
 }

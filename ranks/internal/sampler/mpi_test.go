@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"mpistuck/inspect"
 	"mpistuck/internal/lab"
 )
@@ -87,43 +85,5 @@ func TestStepThatSpinsInMPIIsCancelled(t *testing.T) {
 		wantFrames(t, mainStack(s.wantHeld()), "ranks.c", "main@recv")
 		s.release()
 		s.until("it spins again", func(p *Process) bool { return p.State == inspect.Running && receives(p) })
-	})
-}
-
-func BenchmarkSixtyFourRanks(b *testing.B) {
-	ranks := startRanks(b, lab.OpenMPI, 64)
-	each := func(b *testing.B, atOnce int, look func(pid int) error) {
-		var group errgroup.Group
-		group.SetLimit(atOnce)
-		for _, rank := range ranks {
-			group.Go(func() error { return look(rank.PID) })
-		}
-		must(b, group.Wait())
-	}
-	sampleAll := func(b *testing.B, s *Sampler) {
-		each(b, 16, func(pid int) error {
-			p, err := s.Sample(b.Context(), pid)
-			if err == nil && len(ownFrames(mainStack(p))) != 1 {
-				err = fmt.Errorf("no source line in %+v", p)
-			}
-			return err
-		})
-	}
-	b.Run("cold", func(b *testing.B) {
-		for b.Loop() {
-			s := New()
-			sampleAll(b, s)
-			s.Close()
-		}
-	})
-	b.Run("warm", func(b *testing.B) {
-		for b.Loop() {
-			sampleAll(b, ranks[0].Sampler)
-		}
-	})
-	b.Run("eu-stack", func(b *testing.B) {
-		for b.Loop() {
-			each(b, 2, func(pid int) error { return exec.Command("eu-stack", "-p", strconv.Itoa(pid)).Run() })
-		}
 	})
 }

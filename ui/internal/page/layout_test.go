@@ -112,10 +112,10 @@ func TestSource(t *testing.T) {
 	if os.WriteFile(file, []byte("one\r\n\ttwo\x1b[2J\r\nthree"), 0o600) != nil || syscall.Mkfifo(pipe, 0o600) != nil {
 		t.Fatal("the files were not made")
 	}
-	wantLines(t, ReadSource(file).Around(2, 5), "  1 │ one", `▶ 2 │     two\x1b[2J`, "  3 │ three")
-	wantLines(t, ReadSource(file).Around(4, 5))
+	wantLines(t, ReadSource(file, "").Around(2, 5), "  1 │ one", `▶ 2 │     two\x1b[2J`, "  3 │ three")
+	wantLines(t, ReadSource(file, "").Around(4, 5))
 	for _, path := range []string{pipe, folder, "/dev/zero", "halo.c", filepath.Join(folder, "gone.c")} {
-		if ReadSource(path).Err == nil {
+		if ReadSource(path, "").Err == nil {
 			t.Errorf("%s was read as source", path)
 		}
 	}

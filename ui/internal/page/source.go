@@ -14,6 +14,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
+	"mpistuck/internal/rights"
 )
 
 const (
@@ -33,7 +34,7 @@ type Source struct {
 // be a stranger's choice, so only the lines that it holds are shown.
 func SourceOf(s *inspect.Snapshot, path string) Source {
 	if s.History.Source == nil {
-		return ReadSource(path)
+		return ReadSource(path, s.Job.User)
 	}
 	return Source{kept: s.History.Source[path]}
 }
@@ -47,11 +48,13 @@ func (s Source) line(n int) (text string, there bool) {
 }
 
 // ReadSource reads a file that a job's debug information names. That may be a pipe, a device or a
-// file on the very mount that hung the job.
-func ReadSource(path string) Source {
+// file on the very mount that hung the job. Root reads it with the rights of the job's owner.
+func ReadSource(path, owner string) Source {
 	ctx, cancel := context.WithTimeout(context.Background(), sourcePatience)
 	defer cancel()
-	text, err := deadline.Run(ctx, func() ([]byte, error) { return readRegular(path) })
+	text, err := deadline.Run(ctx, func() ([]byte, error) {
+		return rights.As(owner, func() ([]byte, error) { return readRegular(path) })
+	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("its file system did not answer")
 	}

@@ -63,8 +63,9 @@ func (m *model) fetchSource() tea.Cmd {
 		clear(m.panes.sources)
 	}
 	m.panes.sources[site.File] = nil
+	owner := m.now.Job.User
 	return m.work.do(func(context.Context) update {
-		source := page.ReadSource(site.File)
+		source := page.ReadSource(site.File, owner)
 		return func(m *model) tea.Cmd {
 			m.panes.sources[site.File] = &source
 			m.panes.changes++

@@ -178,7 +178,9 @@ func (m *model) rankRows(rows []listRow, width int) []page.Line {
 	for _, line := range table(func(inspect.Frame) page.Span { return page.Plain.Of("x") }) {
 		room = min(room, width-marks-line.Width()+1)
 	}
-	lines := table(func(site inspect.Frame) page.Span { return page.Plain.Of(site.Place()).CutMiddle(max(room, leastPlace)) })
+	lines := table(func(site inspect.Frame) page.Span {
+		return page.Plain.Of(site.Place()).CutMiddle(max(room, leastPlace))
+	})
 	for i, row := range rows {
 		group := m.list.listing[row.group]
 		ranks, fold := group.ranks, either(m.list.open[group.key], "▾", "▸")
