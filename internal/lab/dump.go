@@ -120,7 +120,7 @@ func (j *Job) Dump(args ...string) Report {
 // DumpUntil takes short dumps until one satisfies the condition, and returns that one.
 func (j *Job) DumpUntil(what string, holds func(Report) bool, args ...string) Report {
 	j.t.Helper()
-	for limit := time.Now().Add(Patience); ; time.Sleep(250 * time.Millisecond) {
+	for limit := time.Now().Add(Patience); ; time.Sleep(200*time.Millisecond + 3*pause) {
 		report := j.Dump(append([]string{"--window", "300ms"}, args...)...)
 		if report.Verdict != "" && holds(report) {
 			return report

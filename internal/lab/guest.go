@@ -81,12 +81,13 @@ func runInGuest() error {
 }
 
 func boot(folder, command string) error {
-	settings := []string{"export", inGuest + "=1", "LAB_CACHE=" + Cache(), "LAB_BINARY=/tmp/mpistuck", "MPISTUCK_CACHE=/tmp/probe"}
+	settings := []string{"export", inGuest + "=1", "LAB_CACHE=" + Cache(), "LAB_BINARY=/tmp/bin/mpistuck", "MPISTUCK_CACHE=/tmp/probe"}
 	for _, name := range []string{"MPISTUCK_CFLAGS", "CC", "LAB_SOAK", "LAB_PATIENCE"} {
 		settings = append(settings, name+"="+os.Getenv(name))
 	}
-	// The guest is root whoever runs this, and mpistuck wants a cache of its user's own.
-	guest := exec.Command(Path("fixtures/lab/rdma-guest"), "cp -r probe mpistuck /tmp && "+shellquote.Join(settings...)+" && "+command)
+	// As an installed probe, it spares each launch a run of the compiler's preprocessor.
+	const install = "install -Dt /tmp/bin mpistuck && install -Dt /tmp/lib/mpistuck probe/*/*.so && cp -r probe /tmp && "
+	guest := exec.Command(Path("fixtures/lab/rdma-guest"), install+shellquote.Join(settings...)+" && "+command)
 	guest.Dir, guest.Stdout, guest.Stderr = folder, os.Stdout, os.Stderr
 	guest.Env = append(os.Environ(), "LAB_CACHE="+Cache(), "LAB_CABLES="+folder, fmt.Sprintf("LAB_TIMEOUT=%.0f", guestTimeout().Seconds()))
 	return guest.Run()

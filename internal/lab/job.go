@@ -21,10 +21,14 @@ var Patience = func() time.Duration {
 	return cmp.Or(given, 2*time.Minute)
 }()
 
+// pause is the time between two looks at a condition. In the guest a look costs so much that it
+// would starve the job.
+var pause = map[bool]time.Duration{false: 20 * time.Millisecond, true: 150 * time.Millisecond}[os.Getenv(inGuest) != ""]
+
 // Eventually waits until the condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for limit := time.Now().Add(Patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for limit := time.Now().Add(Patience); !holds(); time.Sleep(pause) {
 		if time.Now().After(limit) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -128,12 +132,7 @@ func (j *Job) Processes() []int {
 	if j.Ended() {
 		return nil
 	}
-	return Descendants(j.PID)
-}
-
-// Descendants lists a process and its descendants, parents first.
-func Descendants(pid int) []int {
-	pids := []int{pid}
+	pids := []int{j.PID}
 	for i := 0; i < len(pids); i++ {
 		lists, _ := filepath.Glob("/proc/" + strconv.Itoa(pids[i]) + "/task/*/children")
 		for _, list := range lists {

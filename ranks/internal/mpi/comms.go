@@ -1,6 +1,8 @@
 package mpi
 
 import (
+	"sort"
+
 	"mpistuck/inspect"
 	"mpistuck/internal/probe"
 )
@@ -36,13 +38,15 @@ func (t *tables) worldRank(c *comm, peer int32) int {
 	case c == nil || peer < 0:
 		return inspect.OutsideRank
 	}
-	index := int(peer)
-	for _, r := range t.runsOf(c.remote) {
-		if rank := int(r.first) + index*int(r.stride); index < int(r.count) && t.inWorld(rank) {
+	runs := t.runsOf(c.remote)
+	if len(runs) == 0 {
+		return inspect.OutsideRank
+	}
+	before := t.before[entry(t.groups, c.remote).firstRun:]
+	place := before[0] + int(peer)
+	if i := sort.Search(len(runs), func(i int) bool { return before[i+1] > place }); i < len(runs) {
+		if rank := int(runs[i].first) + (place-before[i])*int(runs[i].stride); t.inWorld(rank) {
 			return rank
-		}
-		if index -= max(int(r.count), 0); index < 0 {
-			break
 		}
 	}
 	return inspect.OutsideRank

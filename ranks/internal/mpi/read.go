@@ -54,10 +54,18 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 		return nil, errors.New("the process overwrote the probe's tables; look for a stray write in the program")
 	}
 	t.locate, t.sites = locate, map[uint64]inspect.Frame{}
+	t.before = make([]int, len(t.runs)+1)
+	for i, r := range t.runs {
+		t.before[i+1] = t.before[i] + max(int(r.count), 0)
+	}
 	return t.state(), nil
 }
 
-const largestWorld = 1 << 24
+const (
+	largestWorld = 1 << 24
+	// mostSites is far more than a program has pending. Each costs a search of the debug information.
+	mostSites = 4096
+)
 
 // tables is the used part of mpiTables.
 type tables struct {
@@ -73,6 +81,7 @@ type tables struct {
 
 	locate Locate
 	sites  map[uint64]inspect.Frame
+	before []int // how many ranks the runs before each one hold
 }
 
 func readTables(s *probe.Section) *tables {
@@ -188,7 +197,7 @@ func (t *tables) site(site uint64) inspect.Frame {
 		return inspect.Frame{Function: probe.Text(script.function[:]), File: probe.Text(script.file[:]), Line: int(script.line)}
 	}
 	frame, known := t.sites[site]
-	if !known {
+	if !known && len(t.sites) < mostSites {
 		_, frame = inspect.Stack{Frames: t.locate(site)}.MPICall()
 		t.sites[site] = frame
 	}
