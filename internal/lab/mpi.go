@@ -125,7 +125,6 @@ func Environment() []string {
 		"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
 		"OMPI_MCA_hwloc_base_binding_policy=none", "OMPI_MCA_mpi_yield_when_idle=1",
 		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^tcp,openib,ofi,uct", "OMPI_MCA_oob_tcp_if_include=lo",
-		"PRTE_MCA_oob_tcp_if_include=lo", "PRTE_MCA_prte_if_include=lo",
 		"UCX_TLS=self,sm", "HYDRA_IFACE=lo", "FI_PROVIDER=shm,sockets", "FI_SOCKETS_IFACE=lo",
 		"OMPI_CC=gcc", "OMPI_CXX=g++", "OMPI_FC=gfortran", "MPICH_CC=gcc", "MPICH_CXX=g++", "MPICH_FC=gfortran",
 		"MPISTUCK_CACHE=" + Cache("probe"),

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"fmt"
 
 	"mpistuck/inspect"
@@ -8,11 +9,8 @@ import (
 
 func (d Detail) mpi() []Line {
 	mpi := d.Rank.MPI
-	if mpi == nil {
-		if at := d.Snapshot.Position(d.Rank); at.Call != "" && !d.Brief {
-			return []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(At(at.Site)))}
-		}
-		return nil
+	if mpi == nil || d.Rank.FromOutside() {
+		return d.mpiFromOutside()
 	}
 	requests := Table("pending|peer|tag|size|age|at|on|note", mpi.Requests, d.Rows, d.request)
 	if len(requests) == 0 {
@@ -26,6 +24,18 @@ func (d Detail) mpi() []Line {
 		Table("communicator|ranks|collectives|the last", mpi.Comms, d.Rows, d.comm),
 		Table("peer|sent|received|not yet received|on", mpi.Ledger, d.Rows, d.channel),
 		Note("%s", commas(mpi.Library, string(mpi.Phase), when(mpi.Multiple, "MPI_THREAD_MULTIPLE"))))
+}
+
+// mpiFromOutside is what stacks, arguments and the library's queues tell of a rank without the probe.
+func (d Detail) mpiFromOutside() []Line {
+	lines := d.seenCalls()
+	if at := d.Snapshot.Position(d.Rank); at.Call != "" && len(lines) == 0 && !d.Brief {
+		lines = []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(At(at.Site)))}
+	}
+	if d.Rank.MPI == nil {
+		return lines
+	}
+	return Join(lines, Table("pending|peer|tag|size|age|at|on|note", d.Rank.MPI.Requests, d.Rows, d.request))
 }
 
 var waitWords = map[inspect.WaitMode]string{
@@ -81,7 +91,7 @@ func (d Detail) request(r inspect.Request) Line {
 	if r.Waiter != 0 {
 		tone = Accent
 	}
-	line := Row(tone.Of(r.Call), Strong.Of(peer), Plain.Of(when(HasTag(r), inspect.TagName(r.Tag))), Plain.Of(when(r.Bytes >= 0, Bytes(r.Bytes))),
+	line := Row(tone.Of(cmp.Or(r.Call, string(r.Op))), Strong.Of(peer), Plain.Of(when(HasTag(r), inspect.TagName(r.Tag))), Plain.Of(when(r.Bytes >= 0, Bytes(r.Bytes))),
 		ageOf(d.Rank, r.Since), Plain.Of(r.Site.Place()), Plain.Of(d.shortComm(r.Comm)), Faint.Of(commas(
 			when(r.Waiter != 0, "awaited"), when(r.Op == inspect.Collective, fmt.Sprint("#", r.Ordinal)),
 			when(r.Synchronous, "synchronous"), when(r.Buffered, "buffered"), when(r.Cancelled, "cancelled"),

@@ -152,7 +152,7 @@ func (d Detail) progress() []Line {
 	case trend.Known:
 		lines = []Line{Prose(Warn.Ofs("No communication completed in the %s that it was watched.", Age(trend.Quiet)))}
 	}
-	if mpi := d.Rank.MPI; mpi != nil {
+	if mpi := d.Rank.MPI; mpi != nil && !d.Rank.FromOutside() {
 		lines = append(lines, Prose(Plain.Ofs("%s returned%s; %s completed.", Plural(mpi.Calls, "MPI call"),
 			when(trend.Known, " ("+Rate(trend.CallRate)+")"), Plural(mpi.Completed, "operation"))))
 	}

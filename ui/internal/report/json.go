@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"mpistuck/inspect"
+	"mpistuck/ui/internal/page"
 )
 
 // The JSON has types of its own, so that a change to the Snapshot cannot break a script.
@@ -104,9 +105,9 @@ func (r report) json() error {
 		return err
 	}
 	r.printf("%s,\n  \"ranks\": [", bytes.TrimSuffix(head, []byte("\n}")))
-	separator := ""
+	separator, differences := "", page.Differ(r.Snapshot)
 	for rank := range r.chosen() {
-		text, err := marshal(r.rank(rank), "    ")
+		text, err := marshal(r.rank(rank, differences), "    ")
 		if err != nil {
 			return err
 		}

@@ -90,11 +90,6 @@ type jsonMessage struct {
 	Count int    `json:"count"`
 }
 
-func processJSON(rank *inspect.Rank) *jsonProcess {
-	alone := report{Snapshot: &inspect.Snapshot{}}
-	return alone.process(rank, page.Differ(alone.Snapshot))
-}
-
 func (r report) process(rank *inspect.Rank, differences *page.Differences) *jsonProcess {
 	p := rank.Process
 	if p == nil {

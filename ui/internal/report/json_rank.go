@@ -82,10 +82,10 @@ type jsonMPI struct {
 	Library   string          `json:"library,omitempty"`
 	Phase     inspect.Phase   `json:"phase"`
 	Multiple  bool            `json:"thread_multiple"`
-	Calls     uint64          `json:"calls"`
-	Completed uint64          `json:"completed"`
-	Comms     []jsonCommState `json:"communicators"`
-	Ledger    []jsonChannel   `json:"ledger"`
+	Calls     *uint64         `json:"calls,omitempty"`
+	Completed *uint64         `json:"completed,omitempty"`
+	Comms     []jsonCommState `json:"communicators,omitzero"`
+	Ledger    []jsonChannel   `json:"ledger,omitzero"`
 	Inexact   string          `json:"incomplete,omitempty"`
 }
 
@@ -164,19 +164,22 @@ type jsonLock struct {
 	Owner   int              `json:"owner"`
 }
 
-func (r report) rank(rank *inspect.Rank) jsonRank {
+func (r report) rank(rank *inspect.Rank, differences *page.Differences) jsonRank {
 	lead := r.Lead(rank)
 	at := r.Where(rank, lead)
 	out := jsonRank{
 		Rank: rank.Rank, Host: rank.Host, PID: rank.PID, Started: rank.Started, Program: rank.Program,
 		State: rank.State, Activity: at.Activity, Probed: rank.Probed, Held: rank.Held,
-		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank), Process: processJSON(rank),
+		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank), Process: r.process(rank, differences),
 		Threads:    each(rank.Threads, func(t inspect.Thread) jsonThread { return r.thread(rank, &t) }),
 		Unobserved: each(rank.Unobserved, func(u inspect.Unobserved) jsonUnobserved { return jsonUnobserved{u.What, u.Why, u.Fix} }),
 	}
 	if m := rank.MPI; m != nil {
 		out.Requests = each(m.Requests, func(q inspect.Request) jsonRequest { return request(rank, q) })
-		out.MPI = &jsonMPI{m.Library, m.Phase, m.Multiple, m.Calls, m.Completed, each(m.Comms, commState), each(m.Ledger, channel), m.Inexact}
+		out.MPI = &jsonMPI{m.Library, m.Phase, m.Multiple, nil, nil, nil, nil, m.Inexact}
+		if !rank.FromOutside() {
+			out.MPI = &jsonMPI{m.Library, m.Phase, m.Multiple, &m.Calls, &m.Completed, each(m.Comms, commState), each(m.Ledger, channel), m.Inexact}
+		}
 	}
 	return out
 }
@@ -196,7 +199,7 @@ func progress(rank *inspect.Rank, lead *inspect.Thread) jsonProgress {
 	counted := trend.Known && (rank.MPI != nil || rank.Probed && rank.Verbs != nil)
 	out := jsonProgress{
 		engine(rank, lead), known(counted, trend.Progressed), known(counted, seconds(trend.Quiet)),
-		known(counted && rank.MPI != nil, trend.CallRate), known(counted && rank.Verbs != nil, trend.CompletionRate),
+		known(counted && rank.MPI != nil && !rank.FromOutside(), trend.CallRate), known(counted && rank.Verbs != nil, trend.CompletionRate),
 	}
 	for i := 0; out.jsonEngine == nil && i < len(rank.Threads); i++ {
 		out.jsonEngine = engine(rank, &rank.Threads[i])

@@ -88,7 +88,9 @@ func (now *moment) facts(r *inspect.Rank) []fact {
 		syscall = []string{lead.Syscall.Name}
 	}
 	if mpi := r.MPI; mpi != nil {
-		counts = []string{page.Plural(mpi.Calls, "call"), page.Count(mpi.Completed) + " completed"}
+		if !r.FromOutside() {
+			counts = []string{page.Plural(mpi.Calls, "call"), page.Count(mpi.Completed) + " completed"}
+		}
 		for _, q := range mpi.Requests[:min(len(mpi.Requests), mostValues)] {
 			pending = append(pending, q.Call+either(page.HasTag(q), fmt.Sprintf(" peer %s tag %s", inspect.PeerName(q.Peer), inspect.TagName(q.Tag)), ""))
 		}

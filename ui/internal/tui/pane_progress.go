@@ -72,7 +72,7 @@ func (m *model) sparklines(width int) []page.Line {
 	r := m.selected()
 	turns := slices.ContainsFunc(r.Threads, func(t inspect.Thread) bool { return t.Engine != nil })
 	var kinds []int
-	for kind, counted := range [...]bool{r.MPI != nil, turns, r.Verbs != nil && !r.Verbs.KernelOnly && len(r.Verbs.CQs) > 0} {
+	for kind, counted := range [...]bool{r.MPI != nil && !r.FromOutside(), turns, r.Verbs != nil && !r.Verbs.KernelOnly && len(r.Verbs.CQs) > 0} {
 		if counted && len(m.now.pulses) > 0 {
 			kinds = append(kinds, kind)
 		}
