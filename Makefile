@@ -1,11 +1,12 @@
 PREFIX ?= /usr/local
 GOLANGCI_LINT := build/bin/golangci-lint
 export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
 
-.PHONY: build install dist demo quick test test-conda soak bench lint clean
+.PHONY: build install dist demo quick test test-conda soak bench screenshot record-demos lint clean
 
 build: ## Build build/mpistuck
-	go build -trimpath -o build/mpistuck .
+	go build -o build/mpistuck .
 
 install: build ## Install under PREFIX, with the probe, manual pages and shell completions
 	packaging/lay-out build/mpistuck "$(DESTDIR)$(PREFIX)"
@@ -23,7 +24,7 @@ quick: ## Run the tests that start no job, in seconds
 
 test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 	fixtures/lab/install-packages test
-	go test -count=1 -timeout 40m ./...
+	go test -count=1 -p 3 -timeout 40m ./fixtures/guest ./fixtures/local ./... # the longest first
 
 test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
 	fixtures/lab/install-packages test
@@ -31,11 +32,20 @@ test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and 
 
 soak: ## Run all tests in their long forms
 	fixtures/lab/install-packages test
-	LAB_SOAK=1 go test -count=1 -timeout 4h ./...
+	LAB_SOAK=1 go test -count=1 -p 1 -timeout 2h ./...
 
 bench: ## Measure each figure beside its baseline; the machine should be idle
 	fixtures/lab/install-packages test
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 1h ./... | grep -Ev '^(\?|PASS|ok|goos|goarch|pkg|cpu)'
+
+screenshot: ## Draw the README's picture again, from a real hang in the guest
+	fixtures/lab/install-packages screenshot
+	LAB_PATIENCE=5m go test -count=1 ./fixtures/screens -run Picture -picture $(CURDIR)/docs/screenshot.png
+
+record-demos: ## Record the embedded demos again, and the golden screens that show them
+	fixtures/lab/install-packages test
+	fixtures/scenarios/record-demos
+	go test -count=1 ./fixtures/screens -run Golden -update
 
 lint: $(GOLANGCI_LINT) ## Check the Go, C and shell sources
 	fixtures/lab/install-packages lint
@@ -43,8 +53,11 @@ lint: $(GOLANGCI_LINT) ## Check the Go, C and shell sources
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
 	.ci/lint-c-and-shell
 
+# conda-forge's build saves minutes of compiling.
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	mkdir -p $(@D)
+	prefix=$$(fixtures/lab/conda lint) && cp "$$prefix/bin/golangci-lint" $@ || \
+		GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 clean:
 	rm -rf build

@@ -199,7 +199,7 @@ func (a *analysis) proveWait(p *proof, n node, w *wait) {
 	case len(w.blockers) == 0 && len(w.needsOf(opaque)) > 0:
 		p.doubtf(n, "rank %d is in %s, on something that the probe does not model", rank, call)
 		return
-	case !certain && !w.idle() || len(w.blockers) == 0 && !(w.idle() && a.movesToNowhere(w)):
+	case !certain && !w.idle() || len(w.blockers) == 0 && (!w.idle() || !a.movesToNowhere(w)):
 		p.doubtf(n, "rank %d's %s may still complete by itself", rank, call)
 		return
 	}

@@ -2,22 +2,30 @@
 package lab
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
 )
 
+// top is the repository, in which every test starts, but for those in the guest.
+var top = func() string {
+	folder, _ := os.Getwd()
+	for ; len(folder) > 1; folder = filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, "go.mod")); err == nil {
+			break
+		}
+	}
+	return cmp.Or(os.Getenv("LAB_TOP"), folder)
+}()
+
 // Path returns the absolute form of a path that is relative to the top of the repository.
-func Path(parts ...string) string {
-	_, self, _, _ := runtime.Caller(0)
-	return filepath.Join(append([]string{filepath.Dir(self), "..", ".."}, parts...)...)
-}
+func Path(parts ...string) string { return filepath.Join(append([]string{top}, parts...)...) }
 
 // Cache returns a path in the lab's cache, which other users and the guest can read.
 func Cache(parts ...string) string {

@@ -81,7 +81,7 @@ func runInGuest() error {
 }
 
 func boot(folder, command string) error {
-	settings := []string{"export", inGuest + "=1", "LAB_CACHE=" + Cache(), "LAB_BINARY=/tmp/bin/mpistuck", "MPISTUCK_CACHE=/tmp/probe"}
+	settings := []string{"export", inGuest + "=1", "LAB_TOP=" + Path(), "LAB_CACHE=" + Cache(), "LAB_BINARY=/tmp/bin/mpistuck", "MPISTUCK_CACHE=/tmp/probe"}
 	for _, name := range []string{"MPISTUCK_CFLAGS", "CC", "LAB_SOAK", "LAB_PATIENCE"} {
 		settings = append(settings, name+"="+os.Getenv(name))
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	world        inspect.CommID = 1
-	ranksPerHost                = 64
+	world        = inspect.CommID(1)
+	ranksPerHost = 64
 )
 
 var began = time.Date(2026, 3, 1, 12, 0, 0, 0, time.Local)

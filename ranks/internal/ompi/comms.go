@@ -91,7 +91,7 @@ func (r *Rank) readComm(address uint64) *Communicator {
 	context := make([]byte, r.Members["ompi_communicator_t.c_contextid"].Size)
 	r.memory.Read(r.at(address, "ompi_communicator_t.c_contextid"), context)
 	id := fnv.New64a()
-	_, _ = fmt.Fprint(id, context, c.Members)
+	_, _ = fmt.Fprintf(id, "%x %v", context, c.Members)
 	c.ID = inspect.CommID(id.Sum64() | 2)
 	return c
 }

@@ -44,7 +44,8 @@ func Files(pid int, threads []inspect.Thread) []inspect.BlockedFile {
 		if !OnFile(t) {
 			continue
 		}
-		id, file, mount := task.ID{PID: pid, TID: t.TID}, inspect.BlockedFile{TID: t.TID}, -1
+		id, file := task.ID{PID: pid, TID: t.TID}, inspect.BlockedFile{TID: t.TID}
+		var mount int
 		if position, byPath := pathArgument[t.Syscall.Name]; byPath {
 			file.Path = pathOf(id, position)
 			mount = mountAbove(mounts, file.Path)

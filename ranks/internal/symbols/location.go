@@ -111,7 +111,7 @@ func (s *scope) execute(expression []byte) (result uint64, pieces []op.Piece, ok
 			}
 			regs.AddReg(number, &op.DwarfRegister{Uint64Val: value})
 		}
-		var err error = op.ErrMemoryReadUnavailable
+		err := op.ErrMemoryReadUnavailable
 		survive(func() { results[guess], all[guess], err = op.ExecuteStackProgram(*regs, expression, 8, s.readMemory) })
 		if err != nil {
 			return 0, nil, false

@@ -213,14 +213,14 @@ func (t *track) returned(now *track, held, alone bool) bool {
 }
 
 func (l *look) track(s *sighting, before *track) *track {
-	now := &track{switches: s.Switches, blocked: s.kind.blocks()}
+	now := &track{switches: s.Switches, blocked: s.blocks()}
 	if before != nil {
 		now.moves = before.moves
 		if !now.blocked {
 			now.polled, now.poll = before.polled<<1, before.poll
 		}
 	}
-	seen := inspect.SeenCall{TID: s.TID, Call: inspect.Call{Name: s.call, Site: s.site, Waits: s.kind.mode()}}
+	seen := inspect.SeenCall{TID: s.TID, Call: inspect.Call{Name: s.call, Site: s.site, Waits: s.mode()}}
 	if s.kind != local {
 		requests := l.awaited(s)
 		seen.Awaits = l.describe(s, requests)

@@ -26,7 +26,7 @@ var All = []Demo{
 	{"deadlock", "four ranks wait for each other in a ring of receives", "hangs/recv_ring.c"},
 	{"collective-mismatch", "one rank enters a barrier while the others reduce", "hangs/barrier_in_branch.c"},
 	{"message-mismatch", "a message went out with the wrong tag, 5,000 messages ago", "hangs/wrong_tag.c"},
-	{"progress-asleep", "the progress engine sleeps in poll with no time limit", "actions/progress_asleep.c"},
+	{"progress-asleep", "the progress engine sleeps in poll with no time limit", "scenarios/progress-asleep.c"},
 	{"lost-wakeup", "a completion arrived just before its CQ was armed", ""},
 	{"registration-exhausted", "a rank can register no more memory, while others hoard theirs", ""},
 	{"unacked-event", "rdma_destroy_id waits for an event that was never acked", ""},

@@ -20,7 +20,8 @@ void verbs_retire_recv_out_of_order(struct work_queue *queue, uint64_t wr_id);
 // Returns whether the request was a receive.
 bool verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id);
 
-// For when the event ring is on. The first two need the queue's lock, and record its newest requests.
+// For when the event ring is on. The first two need the queue's lock, and record its newest
+// requests.
 void verbs_record_sends(const struct qp_record *qp, uint32_t count);
 void verbs_record_recv(const struct work_queue *queue);
 void verbs_record_completion(struct qp_record *qp, enum ring_kind kind, bool is_recv);
