@@ -36,6 +36,10 @@ func kernelWait(t *inspect.Thread) string {
 			}
 		}
 	}
+	// The kernel leaves its locking functions out of both, so a wait for that lock ends in its taker.
+	if slices.Contains([]string{"vm_mmap_pgoff", "__vm_munmap", "do_mprotect_pkey", "__do_sys_brk", "__do_sys_mremap"}, t.Wchan) {
+		return addressSpaceLock
+	}
 	return ""
 }
 

@@ -106,17 +106,6 @@ func (m MPI) SurviveFlags(t testing.TB) []string {
 	return []string{"--runtime-options", "recoverable"}
 }
 
-// Real marks a test that starts real jobs, which the quick run leaves out.
-func Real(t testing.TB) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("it starts real jobs")
-	}
-}
-
-// Soak reports whether the long forms of the tests are wanted.
-func Soak() bool { return os.Getenv("LAB_SOAK") == "1" }
-
 // Environment is this process's, with settings that keep a job on loopback and let it have more
 // ranks than cores. Variables that are already set win.
 func Environment() []string {
