@@ -9,7 +9,7 @@ import (
 )
 
 //go:embed fixtures/world.h fixtures/hangs/recv_ring.c fixtures/hangs/barrier_in_branch.c fixtures/hangs/wrong_tag.c
-//go:embed fixtures/scenarios fixtures/lab/rdma-guest
+//go:embed fixtures/scenarios fixtures/lab/rdma-guest fixtures/traces/demos
 var fixtures embed.FS
 
 func main() { os.Exit(cli.Main(fixtures)) }

@@ -101,15 +101,23 @@ func Advice(f inspect.Finding) []Line {
 	return []Line{Item(Good.Of("Fix: "), Plain.Of(f.Advice))}
 }
 
-// UnblockCommand is the command that applies a remedy.
-func UnblockCommand(s *inspect.Snapshot, remedy inspect.Remedy) string {
-	words := []string{"mpistuck", "unblock"}
-	if s.Job.Launcher == "srun" && s.Job.ID != "" && strings.Trim(s.Job.ID, "0123456789._") == "" {
-		words = append(words, s.Job.ID)
-	} else if r := s.Rank(remedy.Rank); r != nil {
-		words = append(words, "--pid", fmt.Sprint(r.PID))
+// UnblockCommand is the command that applies a finding's first remedy, on every rank that has it.
+func UnblockCommand(job inspect.Job, remedies []inspect.Remedy) string {
+	target := []string{job.ID}
+	if pid, local := strings.CutPrefix(job.ID, "pid:"); local {
+		target = []string{"--pid", pid}
 	}
-	return shellquote.Join(append(words, "--ranks", fmt.Sprint(remedy.Rank), "--action", string(remedy.Action))...)
+	var ranks []int
+	for _, remedy := range remedies {
+		if remedy.Action == remedies[0].Action {
+			ranks = append(ranks, remedy.Rank)
+		}
+	}
+	// Without --ranks it means the same, as long as this is the first finding.
+	if set := inspect.NewRankSet(ranks...); len(set) <= 8 {
+		target = append(target, "--ranks", set.String())
+	}
+	return "mpistuck unblock " + shellquote.Join(append(target, "--action", string(remedies[0].Action))...)
 }
 
 // Awaited names the ranks that an edge of the wait-for graph leads to.

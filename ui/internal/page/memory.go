@@ -29,8 +29,14 @@ func (d Detail) memory(v *inspect.Verbs) []Line {
 	if m.IdleBytes > 0 {
 		mrs = append(mrs, Note("Idle means that no local request uses it. A peer's reads and writes cannot be seen.")...)
 	}
+	// A held call is both in flight and failed.
+	ended := slices.DeleteFunc(slices.Clone(m.Failed), func(failed inspect.Registration) bool {
+		return slices.ContainsFunc(m.InFlight, func(r inspect.Registration) bool {
+			return r.Held && r.Thread == failed.Thread && r.Address == failed.Address
+		})
+	})
 	return Join(
-		slices.Concat([]Line{sum}, List(slices.Concat(m.InFlight, m.Failed), d.Rows, d.registration), limits(m.Limits)),
+		slices.Concat([]Line{sum}, List(slices.Concat(m.InFlight, ended), d.Rows, d.registration), limits(m.Limits)),
 		d.neighbours(), addressLines(m), mrs)
 }
 

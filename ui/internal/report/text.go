@@ -66,9 +66,10 @@ func (r report) findings() []page.Line {
 
 func (r report) finding(f inspect.Finding, sources map[string]page.Source) []page.Line {
 	story := append([]page.Line{page.Prose(page.Plain.Of(f.Summary))}, page.Evidence(f, mostRows)...)
-	cure := append(page.Advice(f), page.List(f.Remedies, mostSites, func(remedy inspect.Remedy) page.Line {
-		return page.Row(page.Plain.Of("To free it now: " + page.UnblockCommand(r.Snapshot, remedy)))
-	})...)
+	cure := page.Advice(f)
+	if len(f.Remedies) > 0 {
+		cure = append(cure, page.Row(page.Plain.Of("To free it now: "+page.UnblockCommand(r.Job, f.Remedies))))
+	}
 	blocks := [][]page.Line{story, cure}
 	for _, site := range f.Sites[:min(len(f.Sites), mostSites)] {
 		if _, read := sources[site.Frame.File]; !read {

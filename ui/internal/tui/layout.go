@@ -1,6 +1,9 @@
 package tui
 
-import "mpistuck/ui/internal/page"
+import (
+	"mpistuck/inspect"
+	"mpistuck/ui/internal/page"
+)
 
 const (
 	narrowest, lowest = 50, 14
@@ -96,9 +99,11 @@ func (m *model) arrangeColumns(top, height int) {
 		l.tree = ranks.splitOff(spare)
 	}
 	if height >= 20 && m.pane != paneNamed(sourcePane) && m.hasSource() {
-		// The pane keeps the rows that it needs, as long as the source gets a few.
+		// The pane keeps the rows that it needs. Only beside frames is the source worth some of those.
 		needed := 3 + l.rowsFor(inPane, m.paneSheet(textWidth(width-left)).rows, height)
-		l.code = l.boxes[inPane].splitOff(clamp(height-needed, 7, min(height/2, 13)) | 1)
+		if height-needed >= 7 || m.pane == paneNamed(treePane) || m.pane == paneNamed(string(inspect.StackLayer)) {
+			l.code = l.boxes[inPane].splitOff(clamp(height-needed, 7, min(height/2, 13)) | 1)
+		}
 	}
 }
 
