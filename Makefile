@@ -36,7 +36,7 @@ soak: ## Run all tests in their long forms
 
 bench: ## Measure each figure beside its baseline; the machine should be idle
 	fixtures/lab/install-packages test
-	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 1h ./... | grep -Ev '^(\?|PASS|ok|goos|goarch|pkg|cpu)'
+	LAB_PATIENCE=10m go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 1h ./... | grep -Ev '^(\?|PASS|ok|goos|goarch|pkg|cpu)'
 
 screenshot: ## Draw the README's picture again, from a real hang in the guest
 	fixtures/lab/install-packages screenshot

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -44,6 +45,8 @@ func usageError(format string, args ...any) error {
 // of the repository's fixtures folder.
 func Main(fixtures fs.FS) int {
 	ranks.ServeIfHelper()
+	// These pages are never touched. They spare a short run most of its garbage collections.
+	defer runtime.KeepAlive(make([]byte, 24<<20))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	root := rootCommand(fixtures)

@@ -13,7 +13,7 @@ void ring_publish(void);
 
 // This one load is all that the ring costs while nobody records.
 HOT bool ring_is_on(void) {
-    return unlikely(LOAD(probe_ring.tables.control.lease));
+    return unlikely(PEEK(probe_ring.tables.control.lease));
 }
 
 void ring_append(uint64_t what);

@@ -1,13 +1,10 @@
 package discover
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,6 +71,7 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 	ctx, cancel := context.WithTimeout(ctx, slowDeadline+time.Duration(len(table))*2*time.Millisecond)
 	defer cancel()
 	var group sync.WaitGroup
+	var programs programs
 	for _, p := range table {
 		if p.Zombie || !wanted(table, p) {
 			continue
@@ -83,7 +81,7 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 			defer giveUp()
 			go giveUpIfBlocked(ctx, p.PID, giveUp)
 			var err error
-			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID, p.Name), nil })
+			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID, p.Name, &programs), nil })
 			p.Opaque = err != nil
 		})
 	}
@@ -124,7 +122,7 @@ func readProcess(proc procfs.Proc) *Process {
 	}
 }
 
-func readMemory(pid int, name string) memory {
+func readMemory(pid int, name string, known *programs) memory {
 	folder := "/proc/" + strconv.Itoa(pid)
 	environ, _ := os.ReadFile(folder + "/environ")
 	m := memory{Env: launcherVariables(environ)}
@@ -132,8 +130,13 @@ func readMemory(pid int, name string) memory {
 		line, _ := os.ReadFile(folder + "/cmdline")
 		m.Args = strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
 	}
-	if file, _ := os.Readlink(folder + "/exe"); len(name) == 15 && strings.HasPrefix(path.Base(file), name) {
+	file, _ := os.Readlink(folder + "/exe")
+	if len(name) == 15 && strings.HasPrefix(path.Base(file), name) {
 		m.longName = strings.TrimSuffix(path.Base(file), " (deleted)")
+	}
+	if _, numbered := number(m.Env, rankVariables...); numbered && known.needsMPI(file, folder+"/exe") {
+		m.UsesMPI = true
+		return m
 	}
 	maps, _ := os.Open(folder + "/maps")
 	if maps != nil {
@@ -142,34 +145,6 @@ func readMemory(pid int, name string) memory {
 	}
 	m.UsesVerbs = m.UsesVerbs && !m.UsesMPI && hasVerbsDevice(folder)
 	return m
-}
-
-var mpiLibrary = regexp.MustCompile(`^lib(mpi|mpich|mpi_abi|mpi_ibm|mpi_(cray|gnu|intel|nvidia|aocc|amd)[_0-9]*)\.so`)
-
-// IsMPILibrary reports whether a file is the main library of an MPI.
-func IsMPILibrary(file string) bool {
-	return strings.Contains(file, "/libmpi") && mpiLibrary.MatchString(path.Base(file))
-}
-
-func scanMaps(maps *os.File) (usesMPI, usesVerbs bool) {
-	for lines := bufio.NewScanner(maps); lines.Scan(); {
-		line := lines.Bytes()
-		if bytes.Contains(line, []byte("/libmpi")) && IsMPILibrary(string(line)) {
-			return true, false
-		}
-		usesVerbs = usesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
-	}
-	return false, usesVerbs
-}
-
-func hasVerbsDevice(folder string) bool {
-	descriptors, _ := os.ReadDir(folder + "/fd")
-	for _, fd := range descriptors {
-		if target, _ := os.Readlink(folder + "/fd/" + fd.Name()); strings.HasPrefix(target, "/dev/infiniband/") {
-			return true
-		}
-	}
-	return false
 }
 
 // Lineage returns a process and its ancestors, nearest first.

@@ -41,8 +41,9 @@ func recite(s *inspect.Snapshot) *recital {
 		for round := range r.rounds {
 			sample := agent.Detach(simulated.Later(&part, round))
 			for i := range sample.Ranks {
-				sample.Ranks[i].Now += inspect.Stamp(1000 * round)
-				sample.Ranks[i].Threads[0].CPU += time.Duration(round) * time.Second
+				spinner := &sample.Ranks[i].Threads[0]
+				sample.Ranks[i].Now, spinner.CPU = sample.Ranks[i].Now+inspect.Stamp(1000*round), time.Duration(round)*time.Second
+				spinner.Engine = &inspect.Engine{Name: spinner.Engine.Name, Turns: uint64(round*1e6 + i)}
 			}
 			lines, err := agent.Frame(ranks[0].Host, agent.Reply{Kind: agent.Sample, Number: uint64(round + 1), Patch: mirror.Patch(sample, nil)})
 			if r.rounds[round].Write(lines); err != nil {

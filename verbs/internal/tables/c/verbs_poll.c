@@ -33,9 +33,17 @@ HOT void note_poll(struct cq_record *cq, const void *frame) {
     STORE(cq->last_poll, probe_tick());
 }
 
+HOT uint64_t number_key(const struct cq_record *cq, uint32_t qpn) {
+    return cq->number_base | (uint64_t)qpn << 32;
+}
+
+HOT struct qp_record *qp_at(char *key) {
+    return (struct qp_record *)(key - offsetof(struct qp_record, number_key));
+}
+
 HOT struct qp_record *qp_of(const struct cq_record *cq, uint32_t qpn) {
-    char *key = (char *)verbs_find_key(cq->number_base | (uint64_t)qpn << 32);
-    return key ? (struct qp_record *)(key - offsetof(struct qp_record, number_key)) : NULL;
+    char *key = (char *)verbs_find_key(number_key(cq, qpn));
+    return key ? qp_at(key) : NULL;
 }
 
 static COLD void note_failure(struct cq_record *cq, const struct ibv_wc *wc) {
@@ -77,16 +85,7 @@ static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc 
     return found;
 }
 
-int verbs_poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
-    GATE("ibv_poll_cq");
-    struct cq_record *cq = verbs_find(KIND_CQ, handle);
-    if (unlikely(!cq))
-        return poll_untracked(handle, wanted, wc);
-    note_poll(cq, __builtin_frame_address(0));
-    int found = POINTER(__typeof__(&verbs_poll_cq), cq->real_poll)(handle, wanted, wc);
-    STORE(cq->undrained, found == wanted);
-    if (found <= 0)
-        return found;
+GENERAL_PATH int note_completions(struct cq_record *cq, int found, const struct ibv_wc *wc) {
     uint64_t good = (unsigned)found;
     for (const struct ibv_wc *end = wc + found; wc != end; wc++) {
         if (likely(wc->status == IBV_WC_SUCCESS)) {
@@ -98,6 +97,62 @@ int verbs_poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
     }
     ATOMIC_ADD(cq->completions, good);
     return found;
+}
+
+// Retires the oldest request of a queue, if the completion is of that one alone.
+HOT bool retire_oldest(struct work_queue *queue, const struct ibv_wc *wc, bool is_send) {
+    if (!try_lock(&queue->lock))
+        return false;
+    const struct work_request *oldest = request_at(queue, queue->tail);
+    if (knows_oldest(queue) &&
+        likely(is_send ? oldest->flags & REQUEST_SIGNALLED : oldest->wr_id == wc->wr_id)) {
+        queue->tail++;
+        RELEASE(queue->lock, 0);
+        return true;
+    }
+    RELEASE(queue->lock, 0);
+    return false;
+}
+
+HOT bool retire_quickly(const struct cq_record *cq, const struct ibv_wc *wc) {
+    char *key;
+    if (unlikely(wc->status != IBV_WC_SUCCESS) || ring_is_on() ||
+        !verbs_guess(number_key(cq, wc->qp_num), &key))
+        return false;
+    if (likely(wc->opcode < IBV_WC_RECV))
+        return retire_oldest(&qp_at(key)->sends, wc, true);
+    return likely(wc->opcode <= IBV_WC_RECV_RDMA_WITH_IMM) &&
+           retire_oldest(POINTER(struct work_queue *, qp_at(key)->recv_queue), wc, false);
+}
+
+HOT int poll_noted(struct cq_record *cq, struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
+    STORE(cq->last_poll, probe_tick());
+    int found = POINTER(__typeof__(&verbs_poll_cq), cq->real_poll)(handle, wanted, wc);
+    STORE(cq->undrained, found == wanted);
+    if (found != 1)
+        return found <= 0 ? found : note_completions(cq, found, wc);
+    if (!retire_quickly(cq, wc))
+        return note_completions(cq, 1, wc);
+    ATOMIC_ADD(cq->completions, 1);
+    return 1;
+}
+
+// It is reached by a jump, so its frame's caller is the program.
+GENERAL_PATH int poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
+    GATE("ibv_poll_cq");
+    struct cq_record *cq = verbs_find(KIND_CQ, handle);
+    if (unlikely(!cq))
+        return poll_untracked(handle, wanted, wc);
+    note_poll(cq, __builtin_frame_address(0));
+    return poll_noted(cq, handle, wanted, wc);
+}
+
+int verbs_poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
+    struct cq_record *cq;
+    if (verbs_is_gated() || !verbs_guess(ADDRESS(handle) + KIND_CQ, &cq) ||
+        unlikely(PEEK(cq->last_step) != STEP_POLL))
+        return poll_cq(handle, wanted, wc);
+    return poll_noted(cq, handle, wanted, wc);
 }
 
 static int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int error) {

@@ -61,8 +61,9 @@ enum { INDEX_BITS = 16 };
 extern uint32_t verbs_index[1 << INDEX_BITS];
 uint64_t *verbs_search(uint64_t key);
 
+// The middle of the product depends both on an address's low bits and on a QP's number.
 HOT uint32_t verbs_hash(uint64_t key) {
-    return (uint32_t)(key * 0x9E3779B97F4A7C15 >> (64 - INDEX_BITS));
+    return (uint32_t)(key * 0x61C88647 >> 32) % (1 << INDEX_BITS);
 }
 
 HOT uint64_t *verbs_key_at(uint32_t place) {
@@ -78,6 +79,21 @@ HOT uint64_t *verbs_find_key(uint64_t key) {
 
 HOT void *verbs_find(enum object_kind kind, const void *handle) {
     return verbs_find_key(ADDRESS(handle) + kind);
+}
+
+// Posts and polls each have a quick path for the usual case. It calls only the provider, and leaves
+// all else to the general path by a jump, so it saves few registers.
+#define GENERAL_PATH static __attribute__((noinline))
+
+// Gives the field that holds a key, if the first try finds it.
+HOT bool verbs_guess(uint64_t key, void *field) {
+    uint64_t *found = verbs_key_at(verbs_hash(key));
+    memcpy(field, &found, sizeof found);
+    return likely(PEEK(*found) == key);
+}
+
+HOT bool verbs_is_gated(void) {
+    return unlikely(PEEK(probe_core.tables.gate.kinds));
 }
 
 HOT void *verbs_handle(enum object_kind kind, const struct object *object) {

@@ -47,7 +47,7 @@ void verbs_empty_queue(struct work_queue *queue) {
 }
 
 COLD void verbs_wait_for_lock(uint32_t *lock) {
-    for (unsigned spins = 0; LOAD(*lock) || __atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE);)
+    for (unsigned spins = 0; LOAD(*lock) || !try_lock(lock);)
         if (++spins > 1000)
             sched_yield();
 }

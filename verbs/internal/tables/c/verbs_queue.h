@@ -26,8 +26,18 @@ void verbs_record_sends(const struct qp_record *qp, uint32_t count);
 void verbs_record_recv(const struct work_queue *queue);
 void verbs_record_completion(struct qp_record *qp, enum ring_kind kind, bool is_recv);
 
+HOT bool try_lock(uint32_t *lock) {
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+    bool taken; // gcc needs five instructions for what this does in one
+    __asm__ volatile("lock btsl $0, %1" : "=@ccc"(taken), "+m"(*lock) : : "memory");
+    return likely(!taken);
+#else
+    return likely(!__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE));
+#endif
+}
+
 HOT uint32_t *spin_lock(uint32_t *lock) {
-    if (unlikely(__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)))
+    if (!try_lock(lock))
         verbs_wait_for_lock(lock);
     return lock;
 }
@@ -43,8 +53,12 @@ HOT struct work_request *request_at(const struct work_queue *queue, uint64_t pos
 }
 
 // Soft-RoCE frees a queue's entries before they are polled, so a ring can fill up.
+HOT bool is_full(const struct work_queue *queue) {
+    return unlikely(queue->head - queue->tail > queue->mask);
+}
+
 HOT struct work_request *append_request(struct work_queue *queue) {
-    if (unlikely(queue->head - queue->tail > queue->mask))
+    if (is_full(queue))
         verbs_lose_oldest(queue);
     return request_at(queue, queue->head++);
 }
@@ -84,10 +98,13 @@ HOT void retire_send(struct work_queue *queue) {
         retire_recorded_send(queue);
 }
 
+HOT bool knows_oldest(const struct work_queue *queue) {
+    return likely(!queue->lost && queue->tail != queue->head);
+}
+
 HOT void retire_recv(struct work_queue *queue, uint64_t wr_id) {
     QUEUE_LOCKED(queue);
-    if (likely(!queue->lost && queue->tail != queue->head &&
-               request_at(queue, queue->tail)->wr_id == wr_id))
+    if (knows_oldest(queue) && likely(request_at(queue, queue->tail)->wr_id == wr_id))
         queue->tail++;
     else
         verbs_retire_recv_out_of_order(queue, wr_id);

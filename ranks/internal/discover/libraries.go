@@ -1,0 +1,67 @@
+package discover
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"debug/elf"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"mpistuck/internal/deadline"
+)
+
+var mpiLibrary = regexp.MustCompile(`^lib(mpi|mpich|mpi_abi|mpi_ibm|mpi_(cray|gnu|intel|nvidia|aocc|amd)[_0-9]*)\.so`)
+
+// IsMPILibrary reports whether a file is the main library of an MPI.
+func IsMPILibrary(file string) bool {
+	return strings.Contains(file, "/libmpi") && mpiLibrary.MatchString(path.Base(file))
+}
+
+func scanMaps(maps *os.File) (usesMPI, usesVerbs bool) {
+	for lines := bufio.NewScanner(maps); lines.Scan(); {
+		line := lines.Bytes()
+		if bytes.Contains(line, []byte("/libmpi")) && IsMPILibrary(string(line)) {
+			return true, false
+		}
+		usesVerbs = usesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
+	}
+	return false, usesVerbs
+}
+
+func hasVerbsDevice(folder string) bool {
+	descriptors, _ := os.ReadDir(folder + "/fd")
+	for _, fd := range descriptors {
+		if target, _ := os.Readlink(folder + "/fd/" + fd.Name()); strings.HasPrefix(target, "/dev/infiniband/") {
+			return true
+		}
+	}
+	return false
+}
+
+// programs remembers which executables are linked with MPI. That spares reading the maps of all
+// their processes, which would take a fifth of a dump's time.
+type programs struct{ byPath sync.Map }
+
+// needsMPI is false where it cannot tell at once, as on a filesystem that does not answer.
+func (p *programs) needsMPI(name, link string) bool {
+	needs, _ := p.byPath.LoadOrStore(name, sync.OnceValue(func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+		defer cancel()
+		libraries, _ := deadline.Run(ctx, func() ([]string, error) {
+			file, err := elf.Open(link)
+			if err != nil {
+				return nil, err
+			}
+			defer func() { _ = file.Close() }()
+			return file.ImportedLibraries()
+		})
+		return slices.ContainsFunc(libraries, mpiLibrary.MatchString)
+	}))
+	return name != "" && needs.(func() bool)()
+}
