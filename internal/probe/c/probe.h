@@ -14,8 +14,8 @@
 
 // For fields that another thread or process reads or writes at the same time.
 #define LOAD(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
-// LOAD for a value that is only compared, once. The compiler joins a plain load with its comparison,
-// and an atomic one never.
+// LOAD for a value that is only compared, once. The compiler joins a plain load with its
+// comparison, and an atomic one never.
 #ifdef __SANITIZE_THREAD__
 #define PEEK(place) LOAD(place)
 #else

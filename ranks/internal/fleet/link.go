@@ -3,8 +3,10 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -31,6 +33,7 @@ type link struct {
 type seat struct {
 	*peer
 	link             *link
+	number           int // among the link's seats
 	greeted          bool
 	version, machine string
 	ended            string // its exit status, once it has one
@@ -43,7 +46,7 @@ type seat struct {
 	history      inspect.History // of the samples since the last merge
 	clock        clock
 
-	// Only the link's reader uses these.
+	// Only its decoder uses these.
 	assembler agent.Assembler
 	mirror    agent.Mirror
 	broken    bool
@@ -57,8 +60,8 @@ func (s *seat) overdue(limit time.Duration) bool {
 func newLink(hosts []string, peers map[string]*peer, send bool) *link {
 	const backlog = 256
 	l := &link{hosts: hosts, sent: send, byName: map[string]*seat{}, outbox: make(chan []byte, backlog)}
-	for _, host := range hosts {
-		l.byName[host] = &seat{peer: peers[host], link: l}
+	for i, host := range hosts {
+		l.byName[host] = &seat{peer: peers[host], link: l, number: i}
 		l.seats = append(l.seats, l.byName[host])
 	}
 	return l
@@ -119,24 +122,50 @@ func (f *Fleet) retire(l *link) {
 	})
 }
 
+// seatLine is a line from one agent.
+type seatLine struct {
+	*seat
+	agent.Line
+}
+
+// decode handles the lines of some seats, in their order.
+func (f *Fleet) decode(lines <-chan seatLine) {
+	for next := range lines {
+		if next.Kind == agent.More || next.Kind == agent.Last {
+			f.readFrame(next.seat, next.Line)
+			continue
+		}
+		f.mutex.Lock()
+		f.readWord(next.seat, next.Line)
+		f.mutex.Unlock()
+	}
+}
+
+// read shares a link's seats among the cores, since one srun carries all the nodes of a job.
 func (f *Fleet) read(l *link) {
+	var decoders sync.WaitGroup
+	queues := make([]chan seatLine, min(len(l.seats), runtime.GOMAXPROCS(0)))
+	for i := range queues {
+		queues[i] = make(chan seatLine, 64)
+		decoders.Go(func() { f.decode(queues[i]) })
+	}
 	for line := range agent.Lines(l.conn.Output) {
 		s := l.byName[line.Node]
 		if !l.conn.Named && line.Kind != "" {
 			s = l.seats[0]
 		}
-		if s != nil && (line.Kind == agent.More || line.Kind == agent.Last) {
-			f.readFrame(s, line)
-			continue
-		}
-		f.mutex.Lock()
 		if s != nil {
-			f.readWord(s, line)
+			queues[s.number%len(queues)] <- seatLine{s, line}
 		} else if line.Kind == "" {
+			f.mutex.Lock()
 			l.complaints.add(line.Rest)
+			f.mutex.Unlock()
 		}
-		f.mutex.Unlock()
 	}
+	for _, queue := range queues {
+		close(queue)
+	}
+	decoders.Wait()
 	_ = l.conn.Output.Close()
 	f.mutex.Lock()
 	defer f.mutex.Unlock()

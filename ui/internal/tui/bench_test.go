@@ -13,7 +13,7 @@ import (
 )
 
 // tour visits every pane and order, opens the largest group, filters and marks. Each key changes the screen.
-const tour = "1 2 3 4 5 6 7 8 w t m d L 1 j enter j j pgdown G g f esc o G o o o o o / r e d u c e enter a a esc g j enter g ? esc z z"
+const tour = "1 2 3 4 5 6 7 8 w t m d L 1 j enter j j pgdown G g f esc o G o o o o o / r e d u c e enter a a esc g j enter g ? esc z z w"
 
 // stopwatch tells when a key has been laid out, and when the terminal is written to after that.
 type stopwatch struct {

@@ -86,6 +86,18 @@ HOT uint16_t thread_number(const struct thread *t) {
     return (uint16_t)(t - TABLES.threads + 1);
 }
 
+// An assignment would build the envelope on the stack and load it back in wider pieces. Such a load
+// waits for all earlier stores, MPI's to its peer's cache lines included, and took 40 ns a message.
+HOT void set_envelope(struct envelope *to, const struct envelope *from) {
+    to->bytes = from->bytes;
+    to->ordinal = from->ordinal;
+    to->peer = from->peer;
+    to->tag = from->tag;
+    to->comm = from->comm;
+    to->kind = from->kind;
+    to->flags = from->flags;
+}
+
 // Publishes the call. Its operations must be in the tables by now: a thread that is outside MPI is
 // never taken to be stuck, so all that a proof rests on is written while it still is.
 HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
@@ -146,20 +158,20 @@ HOT void leave_poll(int result, bool found, int completed) {
 
 HOT int64_t bytes_of(const struct call *c, int count, int type) {
     int64_t items = c->shape->large ? (int64_t)c->a[count] : (int)c->a[count];
-    if (items <= 0)
+    if (unlikely(items <= 0))
         return 0;
     word handle = handle_of(c->a[type]);
-    if (unlikely(handle != self.type || self.type_generation != LOAD(mpi_type_generation)))
+    if (unlikely(handle != self.type || self.type_generation != PEEK(mpi_type_generation)))
         mpi_measure_type(handle);
     return (int64_t)((uint64_t)items * (uint64_t)self.type_size);
 }
 
 // Decides whether a call is the program's own, and gets ready to record it.
 HOT bool observe(struct call *c) {
-    if (unlikely(self.inside || !LOAD(mpi_attached)))
+    if (unlikely(self.inside || !PEEK(mpi_attached)))
         return false;
     own_thread();
-    if (self.fortran_site)
+    if (unlikely(self.fortran_site))
         c->site = self.fortran_site;
     else if (unlikely(mpi_under_python))
         c->site = python_site(c->site);

@@ -41,21 +41,22 @@ struct envelope collective_begin(const struct call *c, uint16_t comm, int root, 
 
 uint16_t channel_open(uint16_t comm, int peer, enum direction direction);
 
-// Adds a message to the ledger, or takes one back, and returns its number in its tally.
-HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction direction, int sign,
-                        word site) {
+// Where the ledger counts a message, or NULL. `opens` allows it to begin a channel.
+HOT struct tally *tally_of(uint16_t comm, int peer, int tag, enum direction direction, bool opens) {
     if (unlikely(!comm))
-        return 0;
-    const struct comm_private *private = &comm_privates[comm - 1];
+        return NULL;
+    const struct comm_private *private = &comm_privates[(size_t)comm - 1];
     if (unlikely((unsigned)peer >= (unsigned)private->peers))
-        return 0;
-    uint16_t channel = ACQUIRE(private->channels[2 * peer + direction]);
-    if (unlikely(!channel) && !(channel = channel_open(comm, peer, direction)))
-        return 0;
-    struct tally *tally = &TABLES.channels[channel - 1].tallies[(uint32_t)tag * 0x9E3779B1u >> 28];
+        return NULL;
+    size_t channel = ACQUIRE(private->channels[2 * (size_t)(unsigned)peer + direction]);
+    if (unlikely(!channel) && (!opens || !(channel = channel_open(comm, peer, direction))))
+        return NULL;
+    return &TABLES.channels[channel - 1].tallies[(uint32_t)tag * 0x9E3779B1u >> 28];
+}
+
+// Counts a message, or takes one back, and returns its number.
+HOT uint64_t tally_add(struct tally *tally, int tag, int sign) {
     uint64_t one = (uint64_t)sign, value = (uint64_t)tag;
-    if (direction == DIRECTION_SENT)
-        STORE(tally->site, site);
     if (unlikely(mpi_concurrent)) {
         ATOMIC_ADD(tally->sum, one * value);
         ATOMIC_ADD(tally->squares, one * value * value);
@@ -64,6 +65,16 @@ HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction directi
     tally->sum += one * value;
     tally->squares += one * value * value;
     return tally->count += one;
+}
+
+HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction direction, int sign,
+                        word site) {
+    struct tally *tally = tally_of(comm, peer, tag, direction, true);
+    if (unlikely(!tally))
+        return 0;
+    if (direction == DIRECTION_SENT)
+        STORE(tally->site, site);
+    return tally_add(tally, tag, sign);
 }
 
 HOT int peer_of(word argument) {

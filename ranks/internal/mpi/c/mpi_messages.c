@@ -28,7 +28,8 @@ HOT word status_for(struct call *c, const struct envelope *e, struct status *spa
 }
 
 HOT int send(struct call *c) {
-    struct envelope e = self.thread->own[0] = begin_send(c);
+    struct envelope e = begin_send(c);
+    set_envelope(&self.thread->own[0], &e);
     return perform(c, WAIT_ALL, 1, e.peer >= 0);
 }
 
@@ -36,7 +37,7 @@ HOT int send(struct call *c) {
 HOT int await_message(struct call *c, struct envelope e, int index, bool consumes) {
     struct status spare;
     word status = status_for(c, &e, &spare);
-    self.thread->own[index] = e;
+    set_envelope(&self.thread->own[index], &e);
     bool communicates = e.peer != PEER_NONE || (index > 0 && self.thread->own[0].peer >= 0);
     int result = perform(c, WAIT_ALL, index + 1, consumes && communicates);
     if (likely(result == 0) && consumes)
@@ -44,18 +45,28 @@ HOT int await_message(struct call *c, struct envelope e, int index, bool consume
     return result;
 }
 
+// What follows the arrival adds to the program's latency, so the tally is looked up before it.
 HOT int recv(struct call *c) {
-    return await_message(c, describe(c, OP_RECV, 2, 4), 0, true);
+    struct envelope e = describe(c, OP_RECV, 2, 4);
+    struct tally *tally = tally_of(e.comm, e.peer, e.tag, DIRECTION_RECEIVED, false);
+    if (unlikely(!tally || e.tag == TAG_ANY))
+        return await_message(c, e, 0, true);
+    set_envelope(&self.thread->own[0], &e);
+    int result = perform(c, WAIT_ALL, 1, 1);
+    if (likely(result == 0))
+        tally_add(tally, e.tag, 1);
+    return result;
 }
 
 enum { REPLACES = 1, MATCHES = 1 };
 
-static struct envelope receiving_half(const struct call *c) {
+HOT struct envelope receiving_half(const struct call *c) {
     return c->shape->variant == REPLACES ? describe(c, OP_RECV, 2, 6) : describe(c, OP_RECV, 7, 9);
 }
 
 static int sendrecv(struct call *c) {
-    self.thread->own[0] = begin_send(c);
+    struct envelope out = begin_send(c);
+    set_envelope(&self.thread->own[0], &out);
     return await_message(c, receiving_half(c), 1, true);
 }
 
