@@ -1,5 +1,6 @@
 PREFIX ?= /usr/local
 GOLANGCI_LINT := build/bin/golangci-lint
+TEST := go test -count=1 -p 2 -timeout 30m
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
@@ -22,9 +23,11 @@ demo: build ## Start a real deadlocked MPI job and open the live view on it
 quick: ## Run the tests that start no job, in seconds
 	go test -short ./...
 
+# The guest takes a whole core. Ranks that share the other crawl, so those tests come afterwards.
 test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 	fixtures/lab/install-packages test
-	go test -count=1 -p 3 -timeout 40m ./fixtures/guest ./fixtures/local ./... # the longest first
+	$(TEST) ./fixtures/guest ./fixtures/install ./fixtures/yama $$(go list ./... | grep -v /fixtures/)
+	$(TEST) $$(go list ./fixtures/... | grep -Ev '/(guest|install|yama)$$')
 
 test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
 	fixtures/lab/install-packages test

@@ -13,6 +13,7 @@ import (
 	"mpistuck/internal/probe"
 	"mpistuck/verbs/internal/kernel"
 	"mpistuck/verbs/internal/tables"
+	"mpistuck/verbs/internal/words"
 )
 
 // ProbePart is the verbs half of the probe.
@@ -108,3 +109,6 @@ func readTables(segment *probe.Segment, locate tables.Locator, full bool) (rank 
 func usesVerbs(v *inspect.Verbs) bool {
 	return len(v.QPs)+len(v.SRQs)+len(v.CQs)+len(v.CMIDs)+len(v.Memory.MRs)+len(v.Memory.InFlight)+len(v.Memory.Failed) > 0
 }
+
+// OpcodeName is what a WorkRequest calls an ibv_wr_opcode.
+func OpcodeName(opcode uint32) string { return words.Opcodes.Of(opcode) }

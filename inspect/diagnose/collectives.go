@@ -157,7 +157,7 @@ func (a *analysis) needOfCollective(r *rankState, request *inspect.Request) need
 		// The leftovers of that one may have been taken for parts of this one.
 		n.on = a.set(setKey{"any member", m.comm}, true, func() inspect.RankSet { return a.Comms[m.comm].Members })
 	case len(own.allOthers.ranks) == 0:
-		return need{strength: moving, on: m.inside}
+		return need{strength: moving, on: m.inside, departed: a.departed(m, request)}
 	case everyone && len(m.sides) > 1: // calls that differ can complete each other by accident
 		n.on = own.allOthers
 	case everyone:
@@ -166,6 +166,17 @@ func (a *analysis) needOfCollective(r *rankState, request *inspect.Request) need
 		n.strength, n.on = firm, a.one(request.Peer)
 	}
 	return n
+}
+
+// departed returns whose message the last rank in a collective lacks: the root's, or else another's.
+func (a *analysis) departed(m *meeting, request *inspect.Request) *target {
+	if m.inside.ranks.Len() != 1 {
+		return nil
+	}
+	if request.Peer >= 0 && !m.inside.ranks.Contains(request.Peer) {
+		return a.one(request.Peer)
+	}
+	return &target{ranks: a.world(a.Comms[m.comm].Members.Without(m.inside.ranks)), any: true}
 }
 
 // dependence says whose data a rank must have before it can leave a collective. Whatever else it

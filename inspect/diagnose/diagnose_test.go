@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/simulated"
 )
 
 func receiveFrom(peer, tag int) instruction { return instruction{"Waitall", []address{{peer, tag}}} }
@@ -100,5 +101,20 @@ func TestALargeRingIsOneFindingAndOneEdge(t *testing.T) {
 	d := Diagnose(s)
 	if len(d.Findings) != 1 || d.Findings[0].Culprits.Len() != size || len(d.Waits) != 1 || len(words(d.Findings[0])) > 1000 {
 		t.Errorf("got %d findings and %d edges", len(d.Findings), len(d.Waits))
+	}
+}
+
+func TestAStallInACollectiveNamesTheRankThatHasLeftIt(t *testing.T) {
+	s := simulated.Ring(3)
+	for i := range s.Ranks {
+		comm := &s.Ranks[i].MPI.Comms[0]
+		comm.Entered, comm.Recent = 1, []inspect.CollectiveCall{{Call: "MPI_Bcast", Root: 0, Bytes: 4}}
+	}
+	last := &s.Ranks[2].MPI.Requests[0]
+	last.Op, last.Call, last.Peer, last.Bytes, last.Ordinal = inspect.Collective, "MPI_Bcast", 0, 4, 1
+	s.Ranks[2].Threads[0].Call.Name = last.Call
+	d := Diagnose(s)
+	if f := d.Findings[0]; d.Verdict != inspect.Waiting || f.Kind != inspect.TransportStall || f.Culprits.String() != "0,2" || !strings.Contains(words(f), "Rank 2 waits for rank 0") {
+		t.Errorf("got %s on %s:\n%s", f.Kind, f.Culprits, words(f))
 	}
 }

@@ -24,6 +24,9 @@ func transportStalls(a *analysis) {
 				if stalled = append(stalled, rank); example == nil {
 					example = w
 				}
+				if n.departed != nil && n.departed.ranks.Len() == 1 {
+					stalled = append(stalled, n.departed.ranks[0].First)
+				}
 				if !passed[n.on] && (len(w.needs) == 1 || a.owesHalf(w, n)) {
 					passed[n.on] = true
 					stalled = slices.AppendSeq(stalled, n.on.ranks.All())

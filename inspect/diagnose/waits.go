@@ -65,6 +65,8 @@ const (
 
 // need is one request's dependence on other ranks.
 type need struct {
+	// departed, if set, is shown in place of a target that is only the waiting rank itself.
+	departed *target
 	strength
 	on      *target
 	request *inspect.Request // nil for MPI_Init and MPI_Finalize
@@ -211,7 +213,13 @@ func (w *wait) shown() []need {
 	if len(w.blockers) > 0 {
 		return w.blockers
 	}
-	return w.needsOf(firm, soft, moving)
+	needs := w.needsOf(firm, soft, moving)
+	for i, n := range needs {
+		if n.departed != nil && len(n.departed.ranks) > 0 {
+			needs[i].on = n.departed
+		}
+	}
+	return needs
 }
 
 // idle reports whether the thread has had every chance to finish its call unaided: it has run, its

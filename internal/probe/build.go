@@ -82,7 +82,7 @@ func Build(ctx context.Context, parts ...Part) (Library, error) {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		_, _ = fmt.Fprintf(key, "%s %d %s", name, len(files[name]), files[name])
 	}
-	cache, err := cacheFolder()
+	cache, err := CacheFolder()
 	if err != nil {
 		return Library{}, err
 	}
@@ -169,5 +169,14 @@ func (cc compiler) compile(ctx context.Context, folder string, files map[string]
 		return err
 	}
 	_, err := cc.run(ctx, folder, "", append(link, "-ldl")...)
+	return err
+}
+
+// Compile runs the C compiler that builds the probe in a folder, with source on its standard input.
+func Compile(ctx context.Context, folder, source string, args ...string) error {
+	cc, err := findCompiler()
+	if err == nil {
+		_, err = cc.run(ctx, folder, source, append(args, "-x", "c", "-")...)
+	}
 	return err
 }

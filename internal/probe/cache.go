@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cacheFolder returns a folder that only this user can write to, since what lies in it is loaded
+// CacheFolder returns a folder that only this user can write to, since what lies in it is loaded
 // into every rank.
-func cacheFolder() (string, error) {
+func CacheFolder() (string, error) {
 	folder := os.Getenv("MPISTUCK_CACHE")
 	if folder == "" {
 		folder = filepath.Join(os.TempDir(), fmt.Sprintf("mpistuck-%d", os.Geteuid()))

@@ -22,8 +22,6 @@ import (
 	"mpistuck/ui/internal/clean"
 )
 
-func actionCommands() []*cobra.Command { return []*cobra.Command{unblockCommand(), stepCommand()} }
-
 // unblocking is what the user asked unblock for.
 type unblocking struct {
 	action      *choiceFlag

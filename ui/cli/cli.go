@@ -88,11 +88,15 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 		runCommand(),
 		envCommand(),
 		demoCommand(fixtures),
+		unblockCommand(),
+		stepCommand(),
+		recordCommand(),
+		replayCommand(),
+		exportCommand(),
+		watchdogCommand(),
+		doctorCommand(),
 		manualCommand(),
 	)
-	root.AddCommand(actionCommands()...)
-	root.AddCommand(traceCommands()...)
-	root.AddCommand(doctorCommands()...)
 	return root
 }
 

@@ -13,7 +13,7 @@ import (
 	"mpistuck/ui/internal/page"
 )
 
-func doctorCommands() []*cobra.Command {
+func doctorCommand() *cobra.Command {
 	c := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what can be observed on this machine, and how to fix what cannot",
@@ -40,7 +40,7 @@ The exit status is 1 if no stack can be read here, and otherwise 0.`,
 		}
 		return nil
 	}
-	return []*cobra.Command{c}
+	return c
 }
 
 func writeChecks(w io.Writer, checks []ranks.Check) error {

@@ -21,10 +21,6 @@ const (
 	leastInterval   = 10 * time.Millisecond
 )
 
-func traceCommands() []*cobra.Command {
-	return []*cobra.Command{recordCommand(), replayCommand(), watchdogCommand(), exportCommand()}
-}
-
 // recordFlags say how to record, for every command that can.
 type recordFlags struct {
 	path     string
