@@ -87,10 +87,11 @@ func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 				}
 				if key := (meetingKey{n.request.Comm, n.request.Ordinal}); !seen[key] {
 					seen[key] = true
-					factions = append(factions, faction{
-						ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: n.request.Call,
-						what: " on " + a.CommName(key.comm), site: n.request.Site,
-					})
+					f := faction{ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: n.request.Call, site: n.request.Site}
+					if comm := a.Comms[key.comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
+						f.what = " on " + a.CommName(key.comm)
+					}
+					factions = append(factions, f)
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 
 	"mpistuck/inspect"
@@ -50,8 +51,46 @@ func transportStalls(a *analysis) {
 				example.rank.Rank.Rank, t.Engine.Name, t.Trend.TurnRate)
 		}
 		f.Advice = "The program's calls agree, so look below MPI: at the link and ports between these ranks, a firewall, or the transport's settings."
+		if call := uncompared(example); call != nil {
+			f.Advice = countsAdvice + " If they do, look below MPI, at the links between these ranks."
+		}
+	}
+	// Within one node, a message that was never sent is far likelier than one that was lost.
+	if call := uncompared(example); call != nil && a.onOneHost(a.Comms[call.Comm].Members) {
+		f.Kind, f.doubt = inspect.CollectiveMismatch, "the counts of this call are not compared between ranks"
+		f.describe = func(f *finding) {
+			f.Summary = fmt.Sprintf("Every rank has entered %s%s, yet nothing has reached %s for %s: their counts most likely disagree.",
+				call.Call, at(call.Site), culprits.Phrase(), span(example.age()))
+			a.describeWaits(f, culprits)
+			f.Advice = countsAdvice
+		}
 	}
 	a.report(f)
+}
+
+const countsAdvice = "Check that each rank sends as much as its receiver expects. MPI may send no message at all for a count of 0."
+
+// uncompared returns the collective of a wait, if its ranks each give counts of their own.
+func uncompared(w *wait) *inspect.Request {
+	for _, n := range w.needsOf(moving) {
+		if r := n.request; r != nil && r.Op == inspect.Collective && r.Bytes < 0 && ownCounts.MatchString(r.Call) {
+			return r
+		}
+	}
+	return nil
+}
+
+var ownCounts = regexp.MustCompile(`(?i)gather|scatter|alltoall`)
+
+func (a *analysis) onOneHost(ranks inspect.RankSet) bool {
+	hosts := map[string]bool{}
+	for rank := range a.world(ranks).All() {
+		if a.ranks[rank].Rank == nil {
+			return false
+		}
+		hosts[a.ranks[rank].Host] = true
+	}
+	return len(hosts) == 1
 }
 
 // allIdle reports whether every rank of a target sits in MPI with nothing to do.

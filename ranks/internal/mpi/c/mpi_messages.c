@@ -165,6 +165,13 @@ static int receive_matched(struct call *c) {
     return perform(c, WAIT_ALL, 1, 1);
 }
 
+// It waits for buffered messages to leave, and which of those are left cannot be told.
+static int detach(struct call *c) {
+    return perform(c, WAIT_UNMODELLED, 0, 0);
+}
+
+WRAP_BOTH(Buffer_detach, 2, detach)
+
 WRAP_HOT(Send, 6, send, .comm = 6)
 WRAP_HOT(Recv, 7, recv, .comm = 6, .status = 7)
 WRAP_HOT(Isend, 7, isend, .comm = 6, .request = 7)
