@@ -15,13 +15,14 @@ type MPI struct {
 	Name        string
 	CC, CXX, FC string
 	Launcher    []string
-	Python      string // empty if there is no mpi4py for this very library
+	Flags       []string // for its compilers
+	Python      string   // empty if there is no mpi4py for this very library
 }
 
 // Debian's two MPIs.
 var (
-	OpenMPI = MPI{"openmpi", "mpicc.openmpi", "mpicxx.openmpi", "mpif90.openmpi", []string{"mpirun.openmpi"}, "/usr/bin/python3"}
-	MPICH   = MPI{"mpich", "mpicc.mpich", "mpicxx.mpich", "mpif90.mpich", []string{"mpiexec.mpich"}, ""}
+	OpenMPI = MPI{"openmpi", "mpicc.openmpi", "mpicxx.openmpi", "mpif90.openmpi", []string{"mpirun.openmpi"}, nil, "/usr/bin/python3"}
+	MPICH   = MPI{"mpich", "mpicc.mpich", "mpicxx.mpich", "mpif90.mpich", []string{"mpiexec.mpich"}, nil, ""}
 )
 
 // MPIs returns Debian's, or else those installed under the prefixes that LAB_MPIS lists like a PATH.
@@ -40,7 +41,8 @@ func MPIs() []MPI {
 // InstalledAt returns the MPI under a prefix.
 func InstalledAt(prefix string) MPI {
 	bin := func(name string) string { return filepath.Join(prefix, "bin", name) }
-	return MPI{filepath.Base(prefix), bin("mpicc"), bin("mpicxx"), bin("mpifort"), []string{bin("mpiexec")}, bin("python3")}
+	flags := []string{"-Wl,-rpath," + filepath.Join(prefix, "lib")}
+	return MPI{filepath.Base(prefix), bin("mpicc"), bin("mpicxx"), bin("mpifort"), []string{bin("mpiexec")}, flags, bin("python3")}
 }
 
 // EachMPI runs a subtest for each of MPIs.
@@ -54,10 +56,15 @@ func EachMPI(t *testing.T, test func(*testing.T, MPI)) {
 // Program compiles a C, C++ or Fortran source if need be, and returns the command of one rank.
 func (m MPI) Program(t testing.TB, source string, flags ...string) []string {
 	t.Helper()
+	flags = slices.Concat(flags, m.Flags)
 	switch filepath.Ext(source) {
 	case ".py":
 		return []string{m.python(t), source}
 	case ".f90":
+		// Only the gfortran that wrote conda-forge's MPICH modules can read them.
+		if m.Name == "mpich" && len(m.Flags) > 0 {
+			flags = append(flags, "-fc="+filepath.Join(Conda(t, "gfortran"), "bin", "x86_64-conda-linux-gnu-gfortran"))
+		}
 		return []string{Compile(t, m.FC, source, append([]string{"-fallow-argument-mismatch"}, flags...)...)}
 	case ".cpp":
 		return []string{Compile(t, m.CXX, source, flags...)}

@@ -148,7 +148,8 @@ func (cc compiler) compile(ctx context.Context, folder string, files map[string]
 		}
 	}
 	link := append(slices.Clone(flags), "-shared", "-o", LibraryName)
-	link = append(link, "-Wl,--as-needed") // CC may be mpicc, and must not bring its MPI along
+	link = append(link, "-Wl,--as-needed")       // CC may be mpicc, and must not bring its MPI along
+	link = append(link, "-Wl,--hash-style=both") // the older table tells how many symbols there are
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 8)) // a login node is shared
 	for _, name := range names {

@@ -57,6 +57,7 @@ extern __thread struct local self;
 extern uint32_t mpi_type_generation;
 
 bool mpi_resolve(struct entry *entry);
+void mpi_withdraw_absent(void);
 void mpi_claim_thread(void);
 void mpi_measure_type(word type);
 void mpi_record(enum ring_kind kind);

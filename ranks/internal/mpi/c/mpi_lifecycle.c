@@ -92,6 +92,8 @@ static int attach_and_dispatch(struct entry *entry, const struct shape *shape, w
         probe_publish(SECTION_MPI, MPI_SECTION_VERSION, &TABLES, sizeof TABLES, NULL);
         python_detect();
         SUMMARY.unknown_abi = !abi_detect();
+        if (abi.Query_thread)
+            mpi_withdraw_absent();
         RELEASE(mpi_attached, !SUMMARY.unknown_abi);
     }
     return mpi_dispatch(entry, shape, site, a, handler);
