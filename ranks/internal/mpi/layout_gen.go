@@ -70,6 +70,7 @@ const (
 	opInactive    = 16
 	opExclusive   = 32
 	opGranted     = 64
+	opUncounted   = 128
 )
 
 type envelope struct {

@@ -58,6 +58,7 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 	for i, r := range t.runs {
 		t.before[i+1] = t.before[i] + max(int(r.count), 0)
 	}
+	t.countBlockingSends()
 	return t.state(), nil
 }
 

@@ -51,6 +51,24 @@ func (t *tables) request(e envelope, call uint16, site, since uint64) inspect.Re
 	return request
 }
 
+// countBlockingSends adds to the ledger what the probe will add when those sends return. One that is
+// just returning is counted twice, which can only make a receive look matched for that moment.
+func (t *tables) countBlockingSends() {
+	for i := range t.threads {
+		slot, send := &t.threads[i], &t.threads[i].own[0]
+		if slot.mode == waitOutside || slot.ownCount == 0 || send.flags&opUncounted == 0 || send.peer < 0 {
+			continue
+		}
+		at := slices.IndexFunc(t.channels, func(c channel) bool { return c.comm == send.comm && c.peer == send.peer && c.direction == directionSent })
+		if at < 0 {
+			at, t.channels = len(t.channels), append(t.channels, channel{comm: send.comm, peer: send.peer, direction: directionSent})
+		}
+		sums, tag := &t.channels[at].tallies[inspect.TagBucket(int(send.tag))], uint64(send.tag)
+		sums.count, sums.sum, sums.squares, sums.site = sums.count+1, sums.sum+tag, sums.squares+tag*tag, slot.site
+		send.ordinal = sums.count
+	}
+}
+
 func (t *tables) ledger() []inspect.Channel {
 	type key struct {
 		comm uint16

@@ -47,6 +47,7 @@ enum op_flag {
     OP_INACTIVE = 16,
     OP_EXCLUSIVE = 32,
     OP_GRANTED = 64,
+    OP_UNCOUNTED = 128, // a blocking send that the reader must add to the ledger
 };
 
 // What an operation is for.

@@ -1,4 +1,4 @@
-// Point-to-point calls. A send enters the ledger when it starts, and a receive when it is over.
+// Point-to-point calls. A send counts in the ledger from its start, and a receive when it is over.
 #include "mpi_ops.h"
 
 // Describes one direction of a call. The tag follows the peer in every call's arguments.
@@ -27,10 +27,23 @@ HOT word status_for(struct call *c, const struct envelope *e, struct status *spa
     return *status;
 }
 
+// Work before the send adds to its latency, so the ledger is written once the message has left.
+// With several threads that would lose the order of their sends.
 HOT int send(struct call *c) {
-    struct envelope e = begin_send(c);
+    struct envelope e = describe(c, OP_SEND, 2, 4);
+    if (unlikely(mpi_concurrent))
+        e.ordinal = ledger_add(e.comm, e.peer, e.tag, DIRECTION_SENT, 1, c->site);
+    else
+        e.flags |= OP_UNCOUNTED;
     set_envelope(&self.thread->own[0], &e);
-    return perform(c, WAIT_ALL, 1, e.peer >= 0);
+    enter(c, WAIT_ALL, 1);
+    int result = forward(c);
+    const struct thread *t = self.thread;
+    const struct envelope *sent = &t->own[0];
+    if (likely(sent->flags & OP_UNCOUNTED))
+        ledger_add(sent->comm, sent->peer, sent->tag, DIRECTION_SENT, 1, t->site);
+    leave(result, sent->peer >= 0);
+    return result;
 }
 
 // Waits for a message, with own[index] the last of the call's operations.
