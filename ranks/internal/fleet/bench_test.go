@@ -110,7 +110,7 @@ func BenchmarkMergeAndDiagnoseSimulatedRanks(b *testing.B) {
 			r := recite(simulated.Mismatch(size, size/3))
 			var times []float64
 			var peak uint64
-			for range 5 {
+			for range 3 {
 				debug.FreeOSMemory()
 				_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // forgets the peak so far
 				began := time.Now()
@@ -121,11 +121,11 @@ func BenchmarkMergeAndDiagnoseSimulatedRanks(b *testing.B) {
 				peak = max(peak, status.VmHWM)
 			}
 			if slices.Sort(times); baseline == 0 {
-				baseline = times[2]
+				baseline = times[1]
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(times[2], "ms")
-			b.ReportMetric(times[2]/baseline, "x-10000-ranks")
+			b.ReportMetric(times[1], "ms")
+			b.ReportMetric(times[1]/baseline, "x-10000-ranks")
 			b.ReportMetric(float64(peak>>20), "MB")
 			b.ReportMetric(float64(r.rounds[0].Len()/len(r.hosts)), "bytes/node-first-sample")
 		})
