@@ -3,6 +3,7 @@ package sampler
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -188,6 +189,11 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 			return capture, nil
 		case errors.Is(err, task.ErrRunning) && (t.restErr != nil || attempt > attempts):
 			t.restErr = err
+			if asleep, err := l.awaitSleep(ctx, t); err != nil {
+				return capture, err
+			} else if asleep {
+				continue
+			}
 			capture, err = l.sampler.tracer.Capture(ctx, t.id)
 			if !errors.Is(err, tracer.ErrSleeping) {
 				return capture, err
@@ -199,6 +205,28 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 		}
 	}
 	return tracer.Capture{}, ctx.Err()
+}
+
+var errJustWoken = errors.New("the thread has just been woken and waits for a CPU, and a stop could restart its timed wait")
+
+// awaitSleep gives a thread that mostly sleeps the time to do so again. One that has just been woken
+// counts as running, though it is still inside its system call. It returns false for a thread that
+// is truly at work.
+func (l *look) awaitSleep(ctx context.Context, t *surveyed) (asleep bool, err error) {
+	const little, atWork, patience = 20 * time.Millisecond, 2 * time.Millisecond, 500 * time.Millisecond
+	if t.CPU > little && !slices.ContainsFunc(l.survey.threads, func(other surveyed) bool { return other.CPU > 100*t.CPU }) {
+		return false, nil
+	}
+	for began := time.Now(); ctx.Err() == nil && time.Since(began) < patience; time.Sleep(500 * time.Microsecond) {
+		if _, err := t.id.Rest(); !errors.Is(err, task.ErrRunning) {
+			return true, nil
+		}
+		// Where the kernel keeps no exact times, there is no telling.
+		if cpu, _ := t.id.Usage(t.CPU + atWork); cpu >= t.CPU+atWork {
+			return false, nil
+		}
+	}
+	return false, errJustWoken
 }
 
 func copyResting(thread task.ID, rest task.Rest) tracer.Capture {

@@ -31,7 +31,7 @@ func summary(jobs []*Job) string {
 
 const qstat = `Job Id: 77.head.site
     Job_Name = solver
-    Job_Owner = ada@login1.site
+    Job_Owner = user1@login1.site
     job_state = R
     exec_host = n01/0*4+n01/1*4+n0
 	2/0*8
@@ -46,16 +46,16 @@ func TestFind(t *testing.T) {
 		status              int
 		want                string
 	}{
-		{pbs{}, "77", "qstat", qstat, 0, "77.head.site ada solver 16 running[n01 n02] [pbs:77]"},
-		{pbs{}, "78", "qstat", "Job Id: 78.head\n    Job_Owner = ada@a\n    job_state = Q", 0, "78.head ada  0 pending[] [pbs:78]"},
+		{pbs{}, "77", "qstat", qstat, 0, "77.head.site user1 solver 16 running[n01 n02] [pbs:77]"},
+		{pbs{}, "78", "qstat", "Job Id: 78.head\n    Job_Owner = user1@a\n    job_state = Q", 0, "78.head user1  0 pending[] [pbs:78]"},
 		{pbs{}, "79", "qstat", "qstat: 79.head Job has finished, use -x or -H to obtain historical job information", 35, "79   0 finished[] []"},
 		{pbs{}, "80", "qstat", "qstat: Unknown Job Id 80.head", 153, ""},
-		{lsf{}, "91", "bjobs", "91|0|ada|RUN|4*n1:n2:n2|a|b", 0, "91 ada a|b 6 running[n1 n2] [lsf:91]"},
-		{lsf{}, "92[3]", "bjobs", "92|3|ada|PEND|-|sweep[3]", 0, "92[3] ada sweep[3] 0 pending[] [lsf:92[3]]"},
+		{lsf{}, "91", "bjobs", "91|0|user1|RUN|4*n1:n2:n2|a|b", 0, "91 user1 a|b 6 running[n1 n2] [lsf:91]"},
+		{lsf{}, "92[3]", "bjobs", "92|3|user1|PEND|-|sweep[3]", 0, "92[3] user1 sweep[3] 0 pending[] [lsf:92[3]]"},
 		{lsf{}, "93", "bjobs", "Job <93> is not found", 255, ""},
-		{flux{}, "ƒ2a9XkT", "flux", "ƒ2a9XkT|ada|RUN|8|n[1-2]|solver", 0, "f2a9XkT ada solver 8 running[n1 n2] [flux:f2a9XkT]"},
-		{flux{}, "f2a9XkU", "flux", "f2a9XkU|ada|INACTIVE|8|n1|solver", 0, "f2a9XkU ada solver 8 finished[n1] [flux:f2a9XkU]"},
-		{slurm{}, "5", "squeue", "5|5|7|7|ada|SUSPENDED|None|2|n[1-2]|n1|two\nlines", 0, "5 ada two 2 suspended[n1 n2] [slurm:5]"},
+		{flux{}, "ƒ2a9XkT", "flux", "ƒ2a9XkT|user1|RUN|8|n[1-2]|solver", 0, "f2a9XkT user1 solver 8 running[n1 n2] [flux:f2a9XkT]"},
+		{flux{}, "f2a9XkU", "flux", "f2a9XkU|user1|INACTIVE|8|n1|solver", 0, "f2a9XkU user1 solver 8 finished[n1] [flux:f2a9XkU]"},
+		{slurm{}, "5", "squeue", "5|5|7|7|user1|SUSPENDED|None|2|n[1-2]|n1|two\nlines", 0, "5 user1 two 2 suspended[n1 n2] [slurm:5]"},
 	} {
 		t.Run(c.scheduler.Name()+" "+c.id, func(t *testing.T) {
 			answers(t, c.command, c.output, c.status)
@@ -87,7 +87,7 @@ func FuzzJobID(f *testing.F) {
 }
 
 func FuzzOutput(f *testing.F) {
-	for _, output := range []string{qstat, "91|0|ada|RUN|4*n1:n2|a", "f2a|ada|RUN|8|n[1-2]|a", "5|5+0|7|7|ada|RUNNING|None|2|n[1-2]|n1|a"} {
+	for _, output := range []string{qstat, "91|0|user1|RUN|4*n1:n2|a", "f2a|user1|RUN|8|n[1-2]|a", "5|5+0|7|7|user1|RUNNING|None|2|n[1-2]|n1|a"} {
 		f.Add(output)
 	}
 	f.Fuzz(func(t *testing.T, output string) {
