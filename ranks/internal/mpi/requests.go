@@ -59,7 +59,9 @@ func (t *tables) countBlockingSends() {
 		if slot.mode == waitOutside || slot.ownCount == 0 || send.flags&opUncounted == 0 || send.peer < 0 {
 			continue
 		}
-		at := slices.IndexFunc(t.channels, func(c channel) bool { return c.comm == send.comm && c.peer == send.peer && c.direction == directionSent })
+		at := slices.IndexFunc(t.channels, func(c channel) bool {
+			return c.comm == send.comm && c.peer == send.peer && c.direction == directionSent
+		})
 		if at < 0 {
 			at, t.channels = len(t.channels), append(t.channels, channel{comm: send.comm, peer: send.peer, direction: directionSent})
 		}
