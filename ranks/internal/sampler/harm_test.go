@@ -163,6 +163,8 @@ func TestBlockedReadsDoNotPileUp(t *testing.T) {
 func TestProcessUnderGDB(t *testing.T) {
 	s := start(t, build(t, "busy.c"), "spin")
 	lab.Start(t, []string{"gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-p", strconv.Itoa(s.PID), "-ex", "continue"})
+	// A sample that met gdb's attach would keep it out.
+	lab.Eventually(t, "gdb is attached", func() bool { return !s.isFree() })
 	p := s.until("gdb runs it", func(p *Process) bool { return len(p.Unobserved) > 0 })
 	if missing := p.Unobserved[0]; !strings.Contains(missing.Why, "traced by gdb") || missing.Fix == "" || p.State != inspect.Running {
 		t.Errorf("got %+v", p)

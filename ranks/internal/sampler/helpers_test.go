@@ -47,6 +47,7 @@ func must(t testing.TB, err error) {
 
 func build(t testing.TB, name string, flags ...string) string {
 	t.Helper()
+	lab.Real(t)
 	compiler := map[string]string{".c": "gcc", ".cpp": "g++", ".f90": "gfortran"}[filepath.Ext(name)]
 	return lab.Compile(t, compiler, source(name), append([]string{"-pthread", "-Wall", "-Wextra", "-Werror"}, flags...)...)
 }
