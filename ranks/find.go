@@ -22,6 +22,8 @@ type Target struct {
 	PID   int // a rank, the launcher, or any ancestor of the ranks
 	// Hosts are searched over ssh, without asking a scheduler. A JobID then only chooses among their jobs.
 	Hosts []string
+	// Early has Attach return once some nodes have answered. The others are unreachable until they do.
+	Early bool
 
 	// Progress, if set, is told how many nodes have answered while Attach waits for them.
 	Progress func(answered, nodes int)

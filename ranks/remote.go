@@ -99,9 +99,22 @@ func (s *site) connect(ctx context.Context, target Target) (reach, error) {
 	if s.Down != nil {
 		options.Down = s.Down(ctx)
 	}
-	agents := fleet.Connect(ctx, options)
-	parts, missing := agents.Survey(ctx)
-	chosen, err := s.choose(s.worlds(parts), len(parts), missing)
+	agents := fleet.Start(options)
+	survey := func(await func(context.Context)) (agent.Part, error) {
+		await(ctx)
+		parts, missing := agents.Survey(ctx)
+		return s.choose(s.worlds(parts), len(parts), missing)
+	}
+	var chosen agent.Part
+	var err error
+	// Where only hosts are named, those that answer first cannot tell whether the others run another job.
+	early := target.Early && (s.world != "" || s.tag != "" || len(s.Marks) > 0)
+	if early {
+		chosen, err = survey(agents.AwaitSome)
+	}
+	if !early || err != nil {
+		chosen, err = survey(agents.AwaitAll)
+	}
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		agents.Close()
 		return nil, err

@@ -18,6 +18,7 @@ func attachCommand() *cobra.Command {
 		Long:  "Opens the live view of a job. Press ? in it for the keys.\n\n" + targetHelp + " With several, it offers a list.",
 	}
 	target := addTargetFlags(c)
+	target.early = true
 	readOnly := c.Flags().Bool("read-only", false, "disable every action on the job")
 	c.RunE = func(c *cobra.Command, args []string) error {
 		job, err := target.attach(c, args)
@@ -39,7 +40,7 @@ func chooseJob(c *cobra.Command, several *ranks.SeveralJobsError) (*ranks.Job, e
 	if picked == nil {
 		return nil, err
 	}
-	return ranks.Attach(c.Context(), ranks.Target{JobID: picked.ID})
+	return ranks.Attach(c.Context(), ranks.Target{JobID: picked.ID, Early: true})
 }
 
 // hasTerminal reports whether a full-screen view can be shown.

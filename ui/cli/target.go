@@ -24,6 +24,7 @@ none of these, it is your only running job.`
 type targetFlags struct {
 	pid             int
 	hosts, hostfile string
+	early           bool // the command can do without the nodes that are slow to answer
 }
 
 func addTargetFlags(c *cobra.Command) *targetFlags {
@@ -69,7 +70,7 @@ func (f *targetFlags) attach(c *cobra.Command, args []string) (*ranks.Job, error
 	}
 	count := nodeCount{w: c.ErrOrStderr(), visible: term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb"}
 	defer count.finish()
-	target.Progress, target.Notice = count.show, count.notice
+	target.Early, target.Progress, target.Notice = f.early, count.show, count.notice
 	return ranks.Attach(c.Context(), target)
 }
 

@@ -83,7 +83,8 @@ func (r *recital) Start([]string, bool) (*route.Conn, error) {
 
 // dump does what "mpistuck dump" does: it takes two rounds from every agent, and diagnoses them.
 func (r *recital) dump(t testing.TB, size int) inspect.Diagnosis {
-	f := Connect(t.Context(), Options{Route: r, Hosts: r.hosts, Timing: Patient})
+	f := Start(Options{Route: r, Hosts: r.hosts, Timing: Patient})
+	f.AwaitAll(t.Context())
 	defer f.Close()
 	f.Watch("world", inspect.Job{Size: size})
 	first := f.Sample(t.Context(), node.Request{})

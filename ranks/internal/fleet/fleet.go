@@ -18,6 +18,7 @@ type Timing struct {
 	FirstAgent time.Duration // for any agent to start
 	NextAgent  time.Duration // for the others, after the latest one
 	Sending    time.Duration // extra, where the binary is sent first
+	Stragglers time.Duration // for the others, where some nodes are enough to begin with
 	Silence    time.Duration // for any word from an agent that was asked something
 	Round      time.Duration // for a sample from an agent that says it is at work
 	Replace    time.Duration // before a silent agent is replaced
@@ -27,8 +28,8 @@ type Timing struct {
 
 // Patient is the Timing for real clusters.
 var Patient = Timing{
-	FirstAgent: 20 * time.Second, NextAgent: 4 * time.Second, Sending: 20 * time.Second, Silence: 5 * agent.Pulse,
-	Round: 30 * time.Second, Replace: 15 * time.Second, Retry: 10 * time.Second, Exit: 3 * time.Second,
+	FirstAgent: 20 * time.Second, NextAgent: 4 * time.Second, Sending: 20 * time.Second, Stragglers: time.Second,
+	Silence: 5 * agent.Pulse, Round: 30 * time.Second, Replace: 15 * time.Second, Retry: 10 * time.Second, Exit: 3 * time.Second,
 }
 
 // Options say where a job is.
@@ -88,8 +89,8 @@ type peer struct {
 	ranks    inspect.RankSet // as last known
 }
 
-// Connect starts the agents, and returns once each node has answered or has been given up on for now.
-func Connect(ctx context.Context, options Options) *Fleet {
+// Start starts the agents, in the background. Each takes part in the rounds that begin after it is there.
+func Start(options Options) *Fleet {
 	f := &Fleet{
 		Options: options, starts: make(chan struct{}, parallelStarts), changed: make(chan struct{}), lively: time.Now(),
 		links: map[*link]bool{}, machines: map[string]*seat{}, orders: map[uint64]map[*seat]agent.Reply{},
@@ -105,12 +106,31 @@ func Connect(ctx context.Context, options Options) *Fleet {
 	}
 	f.start(slices.DeleteFunc(slices.Clone(f.peers), func(p *peer) bool { return p.failures > 0 }), mostSplits)
 	f.workers.Go(f.keepAlive)
+	return f
+}
+
+// AwaitAll returns once each node has answered or has been given up on for now.
+func (f *Fleet) AwaitAll(ctx context.Context) { f.awaitStart(ctx, func() bool { return false }) }
+
+// AwaitSome is AwaitAll, but returns soon after any node has answered.
+func (f *Fleet) AwaitSome(ctx context.Context) {
+	var first time.Time
+	f.awaitStart(ctx, func() bool {
+		if len(f.machines) == 0 || first.IsZero() {
+			first = time.Now()
+		}
+		return time.Since(first) > f.Timing.Stragglers
+	})
+}
+
+func (f *Fleet) awaitStart(ctx context.Context, enough func() bool) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
 	stop := f.showProgress()
 	defer stop()
 	await(ctx, f, f.peers, func(p *peer) bool {
-		return !p.starting || time.Since(f.lively) > f.Timing.FirstAgent+f.Timing.Sending
+		return !p.starting || time.Since(f.lively) > f.Timing.FirstAgent+f.Timing.Sending || enough()
 	})
-	return f
 }
 
 // await waits until each item is settled or ctx ends. It needs the mutex, and lets go of it meanwhile.

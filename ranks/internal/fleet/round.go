@@ -129,7 +129,7 @@ func (f *Fleet) Watch(world string, job inspect.Job) {
 func (f *Fleet) whyMissing(p *peer) string {
 	switch s := p.seat; {
 	case s == nil && p.why == "":
-		return "its agent has not started yet"
+		return "its agent is still starting"
 	case s == nil:
 		return p.why
 	case s.overdue(f.Timing.Silence):
