@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
@@ -23,6 +24,9 @@ type processState struct {
 	seat   int
 	python *pythonReading // since it came to that halt
 	files  atomic.Bool    // a reading of its files has not returned
+	// sockets were read at socketsRead.
+	sockets     *inspect.Sockets
+	socketsRead time.Time
 }
 
 type pythonReading struct {
@@ -96,28 +100,41 @@ func (m *member) readFixed(ctx context.Context, r *reading) {
 // readCostly adds what only a few ranks get: those that are asked for, and some of those that stand still.
 func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool) {
 	m.readFiles(ctx, r)
-	n.reseat(m, r)
+	still := n.reseat(m, r)
 	if full || m.extra.seat > 0 {
 		r.Process.Variables, _ = sampler.Examine(ctx, m.process, process.Variables)
 	}
 	if full {
-		sockets, err := deadline.Run(ctx, func() (*inspect.Sockets, error) { return process.Sockets(m.pid) })
-		if err != nil {
-			sockets, r.Unobserved = nil, append(r.Unobserved, inspect.Unobserved{What: "TCP sockets", Why: err.Error()})
-		}
-		r.Process.Sockets = sockets
+		m.readSockets(ctx, r, still)
 	}
 	if process.IsPython(m.process.Libraries) {
 		m.readPython(ctx, r, full)
 	}
 }
 
-func (n *Node) reseat(m *member, r *reading) {
+// socketsInterval is for a rank that is on the move. To list sockets the kernel walks a table of
+// megabytes, which took as long as all the rest of a sample.
+const socketsInterval = 10 * time.Second
+
+func (m *member) readSockets(ctx context.Context, r *reading, still bool) {
+	if state := &m.extra; still || time.Since(state.socketsRead) > socketsInterval {
+		sockets, err := deadline.Run(ctx, func() (*inspect.Sockets, error) { return process.Sockets(m.pid) })
+		if err != nil {
+			r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "TCP sockets", Why: err.Error()})
+			return
+		}
+		state.sockets, state.socketsRead = sockets, time.Now()
+	}
+	r.Process.Sockets = m.extra.sockets
+}
+
+// reseat reports whether the rank stands where it did in the last sample.
+func (n *Node) reseat(m *member, r *reading) (still bool) {
 	seen := inspect.Snapshot{Stacks: r.stacks}
 	lead := seen.Lead(&r.Rank)
 	position := seen.Where(&r.Rank, lead)
 	now, state := halt{place{position.Call, position.Site}, lead.Sequence + lead.Moves + r.Process.Advances}, &m.extra
-	still := now == state.halt && lead.Stack != 0 && (position.Call != "" || lead.State != inspect.Running)
+	still = now == state.halt && lead.Stack != 0 && (position.Call != "" || lead.State != inspect.Running)
 	switch {
 	case still && state.seat == 0:
 		state.seat = n.stacks.seats.take(now.place)
@@ -128,6 +145,7 @@ func (n *Node) reseat(m *member, r *reading) {
 	if state.halt = now; !still {
 		state.python = nil
 	}
+	return still
 }
 
 func (m *member) readFiles(ctx context.Context, r *reading) {

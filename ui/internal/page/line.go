@@ -58,7 +58,18 @@ func (t Tone) Ofs(format string, args ...any) Span { return t.Of(fmt.Sprintf(for
 func (s Span) String() string { return s.text }
 
 // Width is the number of terminal cells that the span takes.
-func (s Span) Width() int { return ansi.StringWidth(s.text) }
+func (s Span) Width() int { return widthOf(s.text) }
+
+// widthOf spares ASCII, lines and blocks, which are most of a screen, the search for graphemes.
+func widthOf(text string) (n int) {
+	for _, r := range text {
+		if (r < ' ' || r > '~') && (r < '─' || r > '▟') {
+			return ansi.StringWidth(text)
+		}
+		n++
+	}
+	return n
+}
 
 // Fit cuts or pads the span to a width.
 func (s Span) Fit(width int) Span {
@@ -69,7 +80,9 @@ func (s Span) Fit(width int) Span {
 
 // Cut shortens the span to at most a width.
 func (s Span) Cut(width int) Span {
-	s.text = ansi.Truncate(s.text, max(0, width), "..")
+	if s.Width() > width {
+		s.text = ansi.Truncate(s.text, max(0, width), "..")
+	}
 	return s
 }
 
@@ -199,7 +212,7 @@ func (l Line) wrap(width int) []Line {
 	row.Spans = nil
 	for _, span := range l.Spans {
 		for word := range strings.SplitAfterSeq(span.text, " ") {
-			if used > hang && used+ansi.StringWidth(strings.TrimRight(word, " ")) > width {
+			if used > hang && used+widthOf(strings.TrimRight(word, " ")) > width {
 				rows = append(rows, row)
 				row.Spans, row.Continues, used = []Span{Gap(hang)}, true, hang
 			}
@@ -208,7 +221,7 @@ func (l Line) wrap(width int) []Line {
 			} else {
 				row.Spans = append(row.Spans, Span{word, span.Tone, span.Ground})
 			}
-			used += ansi.StringWidth(word)
+			used += widthOf(word)
 		}
 	}
 	return append(rows, row)

@@ -5,7 +5,7 @@
 
 mpi_section mpi_shared;
 bool mpi_attached, mpi_concurrent = true, mpi_under_python;
-uint32_t mpi_type_generation = 1;
+uint32_t mpi_generation = 1;
 __thread struct local self;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -44,6 +44,7 @@ int mpi_dispatch(struct entry *entry, const struct shape *shape, word site, word
 static void release_thread(void *slot) {
     struct thread *t = slot;
     self.thread = NULL;
+    self.routine_generation = 0;
     t->mode = WAIT_OUTSIDE;
     memset(t->engines, 0, sizeof t->engines);
     RELEASE(t->tid, 0);
@@ -83,15 +84,14 @@ void mpi_record(enum ring_kind kind) {
 
 void mpi_measure_type(word type) {
     self.type = type;
-    self.type_generation = LOAD(mpi_type_generation);
+    self.type_generation = LOAD(mpi_generation);
     // The error for a null datatype must come from the program's own call.
     if (!type || type == abi.type_null || abi.Type_size_x(type, &self.type_size) != 0)
         self.type_size = 0;
 }
 
-// The handle of a freed datatype is soon used for another.
 static int free_type(struct call *c) {
-    ATOMIC_ADD(mpi_type_generation, 1);
+    ATOMIC_ADD(mpi_generation, 1);
     return forward(c);
 }
 

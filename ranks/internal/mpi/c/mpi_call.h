@@ -51,10 +51,14 @@ struct local {
     word type; // the latest datatype, and its size
     int64_t type_size;
     uint32_t type_generation;
+    uint32_t routine_generation; // of the next two, which is_routine() relies on
+    word comm_handle;
+    uint16_t comm;
 };
 
 extern __thread struct local self;
-extern uint32_t mpi_type_generation;
+// Moves on when a handle is freed, since MPI soon uses it for something else.
+extern uint32_t mpi_generation;
 
 bool mpi_resolve(struct entry *entry);
 void mpi_withdraw_absent(void);
@@ -101,7 +105,7 @@ HOT void set_envelope(struct envelope *to, const struct envelope *from) {
 
 // Publishes the call. Its operations must be in the tables by now: a thread that is outside MPI is
 // never taken to be stuck, so all that a proof rests on is written while it still is.
-HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
+HOT void publish(const struct call *c, enum wait_mode mode, int own_count) {
     struct thread *t = self.thread;
     t->site = c->site;
     t->since = probe_tick();
@@ -110,6 +114,10 @@ HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
     RELEASE(t->mode, mode);
     RELEASE(t->sequence, t->sequence + 1);
     self.inside = true;
+}
+
+HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
+    publish(c, mode, own_count);
     if (ring_is_on())
         mpi_record(RING_CALL_BEGINS);
 }
@@ -162,7 +170,7 @@ HOT int64_t bytes_of(const struct call *c, int count, int type) {
     if (unlikely(items <= 0))
         return 0;
     word handle = handle_of(c->a[type]);
-    if (unlikely(handle != self.type || self.type_generation != PEEK(mpi_type_generation)))
+    if (unlikely(handle != self.type || self.type_generation != PEEK(mpi_generation)))
         mpi_measure_type(handle);
     return (int64_t)((uint64_t)items * (uint64_t)self.type_size);
 }

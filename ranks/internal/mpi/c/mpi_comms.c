@@ -116,6 +116,7 @@ static void retire_locked(uint16_t comm) {
         return;
     RELEASE(*link, private->next);
     STORE(private->handle, 0);
+    ATOMIC_ADD(mpi_generation, 1);
     comm_at(comm)->freed = ++freed_count;
     for (uint16_t old = 1; old <= SUMMARY.comms; old++) {
         const struct comm *candidate = comm_at(old);

@@ -108,6 +108,7 @@ static int finalize(struct call *c) {
     leave(result, 1);
     SUMMARY.phase = PHASE_FINALIZED;
     STORE(mpi_attached, false);
+    ATOMIC_ADD(mpi_generation, 1);
     return result;
 }
 

@@ -1,74 +1,10 @@
-// Point-to-point calls. A send counts in the ledger from its start, and a receive when it is over.
-#include "mpi_ops.h"
-
-// Describes one direction of a call. The tag follows the peer in every call's arguments.
-HOT struct envelope describe(const struct call *c, enum op_kind kind, int count, int peer) {
-    return (struct envelope){
-        .kind = kind,
-        .flags = c->shape->op_flags,
-        .comm = comm_find(handle_of(c->a[c->shape->comm])),
-        .peer = peer_of(c->a[peer]),
-        .tag = (int)c->a[peer + 1],
-        .bytes = count ? bytes_of(c, count, count + 1) : 0,
-    };
-}
+// Point-to-point calls, other than the blocking sends and receives.
+#include "mpi_messages.h"
 
 HOT struct envelope begin_send(const struct call *c) {
     struct envelope e = describe(c, OP_SEND, 2, 4);
     e.ordinal = ledger_add(e.comm, e.peer, e.tag, DIRECTION_SENT, 1, c->site);
     return e;
-}
-
-// A wildcard receive cannot be counted without a status, even if the program wants none.
-HOT word status_for(struct call *c, const struct envelope *e, struct status *spare) {
-    word *status = &c->a[c->shape->status];
-    if (is_wildcard(e) && *status == abi.status_ignore)
-        *status = (word)spare;
-    return *status;
-}
-
-// Work before the send adds to its latency, so the ledger is written once the message has left.
-// With several threads that would lose the order of their sends.
-HOT int send(struct call *c) {
-    struct envelope e = describe(c, OP_SEND, 2, 4);
-    if (unlikely(mpi_concurrent))
-        e.ordinal = ledger_add(e.comm, e.peer, e.tag, DIRECTION_SENT, 1, c->site);
-    else
-        e.flags |= OP_UNCOUNTED;
-    set_envelope(&self.thread->own[0], &e);
-    enter(c, WAIT_ALL, 1);
-    int result = forward(c);
-    const struct thread *t = self.thread;
-    const struct envelope *sent = &t->own[0];
-    if (likely(sent->flags & OP_UNCOUNTED))
-        ledger_add(sent->comm, sent->peer, sent->tag, DIRECTION_SENT, 1, t->site);
-    leave(result, sent->peer >= 0);
-    return result;
-}
-
-// Waits for a message, with own[index] the last of the call's operations.
-HOT int await_message(struct call *c, struct envelope e, int index, bool consumes) {
-    struct status spare;
-    word status = status_for(c, &e, &spare);
-    set_envelope(&self.thread->own[index], &e);
-    bool communicates = e.peer != PEER_NONE || (index > 0 && self.thread->own[0].peer >= 0);
-    int result = perform(c, WAIT_ALL, index + 1, consumes && communicates);
-    if (likely(result == 0) && consumes)
-        ledger_receive(&e, status);
-    return result;
-}
-
-// What follows the arrival adds to the program's latency, so the tally is looked up before it.
-HOT int recv(struct call *c) {
-    struct envelope e = describe(c, OP_RECV, 2, 4);
-    struct tally *tally = tally_of(e.comm, e.peer, e.tag, DIRECTION_RECEIVED, false);
-    if (unlikely(!tally || e.tag == TAG_ANY))
-        return await_message(c, e, 0, true);
-    set_envelope(&self.thread->own[0], &e);
-    int result = perform(c, WAIT_ALL, 1, 1);
-    if (likely(result == 0))
-        tally_add(tally, e.tag, 1);
-    return result;
 }
 
 enum { REPLACES = 1, MATCHES = 1 };
@@ -185,19 +121,14 @@ static int detach(struct call *c) {
 
 WRAP_BOTH(Buffer_detach, 2, detach)
 
-WRAP_HOT(Send, 6, send, .comm = 6)
-WRAP_HOT(Recv, 7, recv, .comm = 6, .status = 7)
 WRAP_HOT(Isend, 7, isend, .comm = 6, .request = 7)
 WRAP_HOT(Irecv, 7, irecv, .comm = 6, .request = 7)
-WRAP_LARGE(Send, 6, send, .comm = 6)
-WRAP_LARGE(Recv, 7, recv, .comm = 6, .status = 7)
 WRAP_LARGE(Isend, 7, isend, .comm = 6, .request = 7)
 WRAP_LARGE(Irecv, 7, irecv, .comm = 6, .request = 7)
 
 #define PERSISTENT(Name, kind, flags)                                                              \
     WRAP_BOTH(Name, 7, make_persistent, .comm = 6, .request = 7, .variant = kind, .op_flags = flags)
 #define SEND_MODE(Blocking, Immediate, flags)                                                      \
-    WRAP_BOTH(Blocking, 6, send, .comm = 6, .op_flags = flags)                                     \
     WRAP_BOTH(Immediate, 7, isend, .comm = 6, .request = 7, .op_flags = flags)                     \
     PERSISTENT(Blocking##_init, OP_SEND, flags)
 
