@@ -85,12 +85,6 @@ const (
 	AnyTag      = -1
 )
 
-// The tags under which the ledger of a window counts its epochs.
-const (
-	TagWindowPost     = 1
-	TagWindowComplete = 2
-)
-
 // Request is an operation that was started and has not been seen to complete. A blocking call is
 // one too, for as long as it lasts.
 type Request struct {

@@ -39,11 +39,10 @@ type ObjectKind string
 
 // The kinds of object.
 const (
-	QPObject     ObjectKind = "QP"
-	SRQObject    ObjectKind = "SRQ"
-	CQObject     ObjectKind = "CQ"
-	CMIDObject   ObjectKind = "CM id"
-	DeviceObject ObjectKind = "device"
+	QPObject   ObjectKind = "QP"
+	SRQObject  ObjectKind = "SRQ"
+	CQObject   ObjectKind = "CQ"
+	CMIDObject ObjectKind = "CM id"
 )
 
 // QP is a queue pair.

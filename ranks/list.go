@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
 	"strconv"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/rights"
 	"mpistuck/ranks/internal/discover"
 	"mpistuck/ranks/internal/scheduler"
 )
@@ -19,14 +19,10 @@ import (
 func Jobs(ctx context.Context, name string) ([]inspect.Job, error) {
 	uids := ownUIDs()
 	if name != "" {
-		account, err := user.Lookup(name)
-		if err != nil {
-			account, err = user.LookupId(name)
-		}
+		uid, err := rights.UID(name)
 		if err != nil {
 			return nil, fmt.Errorf("there is no user %q on this machine; check the name", name)
 		}
-		uid, _ := strconv.Atoi(account.Uid)
 		if uids = []int{uid}; !mayRead(uid) {
 			// A scheduler tells anyone.
 			if scheduled, _, _ := scheduledJobs(ctx, uids); len(scheduled) > 0 {
@@ -87,7 +83,7 @@ func jobsOf(ctx context.Context, uids []int) ([]inspect.Job, error) {
 		p := launch.Launcher
 		hasRanks := slices.ContainsFunc(local, func(j *discover.Job) bool { return table.Descends(j.PID, p.PID) || j.World == launch.World })
 		if launch.World != "" && len(launch.Hosts) > 0 && !hasRanks && !listed(table.Marks(p)) {
-			jobs = append(jobs, inspect.Job{ID: discover.LocalID(p.PID), PID: p.PID, User: discover.UserName(p.UID), Launcher: p.Name})
+			jobs = append(jobs, describeLaunches([]*discover.Launch{launch})...)
 		}
 	}
 	return jobs, cmp.Or(err, failure)

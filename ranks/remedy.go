@@ -78,6 +78,7 @@ func (w *aftermath) sample(ctx context.Context, after time.Duration) error {
 	w.job.mutex.Lock()
 	defer w.job.mutex.Unlock()
 	s := w.job.reach.Sample(ctx, request)
+	w.job.journal.keep(s.History)
 	s.Follow(w.now)
 	w.now = s
 	return ctx.Err()
@@ -94,7 +95,7 @@ func (w *aftermath) until(ctx context.Context, limit time.Duration, holds func()
 }
 
 func (w *aftermath) seeEnd(ctx context.Context, limit time.Duration) (string, error) {
-	ended := func() bool { return w.now.Job.Ended || len(w.now.Ranks) == 0 }
+	ended := func() bool { return w.now.Job.Ended || len(w.now.Ranks)+len(w.now.Unreachable) == 0 }
 	over, err := w.until(ctx, min(limit, defaultWatch), ended)
 	if over || err != nil {
 		return "The job has ended.", err

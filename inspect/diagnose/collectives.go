@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 
 	"mpistuck/inspect"
@@ -26,6 +27,9 @@ type meeting struct {
 	doubt   string
 	waiters []int
 	inside  *target // the members that have started it and not finished it
+	// anyInside is any one of those. Its data may be all that another lacks.
+	anyInside *target
+	away      inspect.RankSet // those of them that make no MPI call to move it on
 }
 
 // signature is what the members of a collective must agree on.
@@ -63,7 +67,7 @@ func (a *analysis) meeting(key meetingKey) *meeting {
 		return m
 	}
 	m := &meeting{meetingKey: key}
-	var absent, inside []int
+	var absent, inside, away []int
 	bySignature := map[signature]*side{}
 	for member := range a.world(a.Comms[key.comm].Members).All() {
 		state := a.commState(member, key.comm)
@@ -76,6 +80,9 @@ func (a *analysis) meeting(key meetingKey) *meeting {
 		}
 		if a.isInside(member, key) {
 			inside = append(inside, member)
+			if r := a.at(member); !r.Trend.Progressed && !slices.ContainsFunc(r.Threads, func(t inspect.Thread) bool { return t.Call != nil }) {
+				away = append(away, member)
+			}
 		}
 		if back := state.Entered - key.ordinal; back < uint64(len(state.Recent)) {
 			call := state.Recent[len(state.Recent)-1-int(back)]
@@ -88,6 +95,7 @@ func (a *analysis) meeting(key meetingKey) *meeting {
 		}
 	}
 	m.absent, m.inside = inspect.NewRankSet(absent...), &target{ranks: inspect.NewRankSet(inside...)}
+	m.anyInside, m.away = &target{ranks: m.inside.ranks, any: true}, inspect.NewRankSet(away...)
 	if a.collectives.byKey == nil {
 		a.collectives.byKey = map[meetingKey]*meeting{}
 	}
@@ -126,7 +134,7 @@ func (a *analysis) sideOf(m *meeting, own signature) *side {
 			}
 		}
 		ranks := m.absent.Union(inspect.NewRankSet(others...))
-		found.allOthers, found.anyOther = &target{ranks: ranks}, &target{ranks: ranks, any: true}
+		found.allOthers, found.anyOther = &target{ranks: ranks}, &target{ranks: ranks.Union(m.away), any: true}
 	}
 	return found
 }
@@ -164,6 +172,8 @@ func (a *analysis) needOfCollective(r *rankState, request *inspect.Request) need
 		n.strength, n.on = firm, own.allOthers
 	case root && m.absent.Contains(request.Peer):
 		n.strength, n.on = firm, a.one(request.Peer)
+	default:
+		n.rather = m.anyInside
 	}
 	return n
 }

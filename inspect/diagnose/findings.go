@@ -47,26 +47,32 @@ func (a *analysis) report(candidates ...finding) {
 			a.account(&kept[len(kept)-1])
 		}
 	}
-	if len(kept) >= mostAlike {
-		slices.SortStableFunc(kept[mostAlike-1:], func(x, y finding) int { return int(certaintyOf(&y.Finding)) - int(certaintyOf(&x.Finding)) })
-		last, more := &kept[mostAlike-1], kept[mostAlike:]
-		var culprits, witnesses inspect.RankSet
-		for _, f := range more {
-			culprits, witnesses = append(culprits, f.Culprits...), append(witnesses, f.witnesses...)
-			last.Remedies = append(last.Remedies, f.Remedies...)
+	for _, proven := range []bool{true, false} {
+		rest := slices.DeleteFunc(slices.Clone(kept[min(len(kept), mostAlike-1):]), func(f finding) bool { return f.Proven != proven })
+		if len(rest) > 0 {
+			a.account(absorb(&rest[0], rest[1:]))
 		}
-		describe, own := last.describe, last.Culprits
-		last.Culprits, last.witnesses = last.Culprits.Union(culprits), last.witnesses.Union(witnesses)
-		last.describe = func(f *finding) {
-			all := f.Culprits
-			f.Culprits = own
-			describe(f)
-			if f.Culprits = all; len(more) > 0 {
-				f.say("There are %d more like it, on %s.", len(more), culprits.Union(nil).Phrase())
-			}
-		}
-		a.account(last)
 	}
+}
+
+// absorb makes one finding stand for more of its kind and certainty.
+func absorb(last *finding, more []finding) *finding {
+	var culprits, witnesses inspect.RankSet
+	for _, f := range more {
+		culprits, witnesses = append(culprits, f.Culprits...), append(witnesses, f.witnesses...)
+		last.Remedies = append(last.Remedies, f.Remedies...)
+	}
+	describe, own := last.describe, last.Culprits
+	last.Culprits, last.witnesses = last.Culprits.Union(culprits), last.witnesses.Union(witnesses)
+	last.describe = func(f *finding) {
+		all := f.Culprits
+		f.Culprits = own
+		describe(f)
+		if f.Culprits = all; len(more) > 0 {
+			f.say("There are %d more like it, on %s.", len(more), culprits.Union(nil).Phrase())
+		}
+	}
+	return last
 }
 
 // settle decides a finding's certainty, and whether it tells anything new.

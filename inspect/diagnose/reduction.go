@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -145,7 +146,7 @@ func (a *analysis) mayCallMPI(r *rankState, t *inspect.Thread) bool {
 	if r.observed() && r.MPI.Funneled && slices.ContainsFunc(r.waits, func(w *wait) bool { return w.thread.Call.Waits != inspect.Polls }) {
 		return false
 	}
-	return a.isProgramThread(t)
+	return a.isProgramThread(t) || !t.Library && r.observed() && r.MPI.Multiple && mayRunCallbacks(a.Stacks[t.Stack])
 }
 
 func (a *analysis) isProgramThread(t *inspect.Thread) bool {
@@ -157,6 +158,16 @@ func (a *analysis) isProgramThread(t *inspect.Thread) bool {
 	}
 	return !stack.IsRuntime()
 }
+
+// mayRunCallbacks reports whether a thread without any of the program's code may get some to run,
+// as that of a timer or of a GPU's driver does. A pool's workers get theirs from another thread.
+func mayRunCallbacks(stack inspect.Stack) bool {
+	return !slices.ContainsFunc(stack.Frames, func(f inspect.Frame) bool {
+		return f.Origin() != inspect.SystemCode || poolLibrary.MatchString(f.Library)
+	})
+}
+
+var poolLibrary = regexp.MustCompile(`/lib(g?omp|iomp5|tbb|(scipy_)?openblas|[at]san)[^/]*$`)
 
 func (a *analysis) proveThread(p *proof, r *rankState, t *inspect.Thread, threads map[int]node) {
 	n := threads[t.TID]
@@ -209,6 +220,9 @@ func (a *analysis) proveWait(p *proof, n node, w *wait) {
 			targets = append(targets, p.doubtf(p.add(), "%s", b.doubt))
 		} else {
 			targets = append(targets, p.target(&b.on.certain, b.on))
+		}
+		if b.rather != nil {
+			targets = append(targets, p.target(&b.rather.certain, b.rather))
 		}
 	}
 	either := w.either || len(targets) == 0

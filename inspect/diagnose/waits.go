@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -69,6 +70,7 @@ type need struct {
 	departed *target
 	strength
 	on      *target
+	rather  *target          // whom a soft need may really be waiting for, though they have done their part
 	request *inspect.Request // nil for MPI_Init and MPI_Finalize
 	doubt   string           // why it may have been met after all
 }
@@ -117,12 +119,9 @@ func (a *analysis) staysInCall(r *rankState, t *inspect.Thread) bool {
 // exception through it.
 func (a *analysis) jumpedOut(t *inspect.Thread) bool {
 	stack := a.Stacks[t.Stack]
-	for _, f := range stack.Frames {
-		if origin := f.Origin(); origin == inspect.MPICode || origin == inspect.ProbeCode {
-			return false
-		}
-	}
-	return len(stack.Frames) > 0 && stack.Truncated == ""
+	return len(stack.Frames) > 0 && stack.Truncated == "" && !slices.ContainsFunc(stack.Frames, func(f inspect.Frame) bool {
+		return f.Origin() == inspect.MPICode || f.Origin() == inspect.ProbeCode
+	})
 }
 
 func (a *analysis) readWait(r *rankState, t *inspect.Thread) *wait {

@@ -176,6 +176,9 @@ func (r *Reader) At(i int) (*inspect.Snapshot, error) {
 		return nil, err
 	}
 	s := *state
+	if s.History.Source == nil { // or views would take it for a live job, and open the paths that it names
+		s.History.Source = map[string]map[int]string{}
+	}
 	if s.History.Operations, err = r.operations(r.entries[i]); err != nil {
 		return nil, &DamageError{i, r.Time(i), err}
 	}

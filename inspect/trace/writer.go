@@ -68,7 +68,7 @@ func replaceFile(path string, fill func(*os.File) error) (*os.File, error) {
 	if err != nil {
 		return nil, bare(err)
 	}
-	if err = fill(file); err == nil {
+	if err = cmp.Or(fill(file), file.Sync()); err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

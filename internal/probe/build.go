@@ -46,7 +46,7 @@ type Library struct {
 
 var flags = []string{
 	"-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g1", "-fPIC", "-pthread", "-fvisibility=hidden",
-	"-ftls-model=initial-exec", "-fno-plt", "-Wall", "-Wextra",
+	"-ftls-model=initial-exec", "-fno-plt", "-fexceptions", "-Wall", "-Wextra",
 }
 
 // Build returns the probe that was installed with the binary, or else the one in the user's cache,

@@ -3,11 +3,15 @@
 package rights
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
 	"runtime"
 	"strconv"
+	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,13 +26,14 @@ func As[T any](name string, read func() (T, error)) (result T, err error) {
 	if os.Geteuid() != 0 || name == "" {
 		return read()
 	}
-	uid, groups, err := identify(name)
+	uid, err := UID(name)
 	if err != nil {
-		return result, err
+		return result, fmt.Errorf("its owner %q is unknown here", name)
 	}
 	if uid == 0 {
 		return read()
 	}
+	groups := groupsOf(name)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -42,23 +47,33 @@ func As[T any](name string, read func() (T, error)) (result T, err error) {
 	return result, err
 }
 
-// identify returns the user's own group first.
-func identify(name string) (uid int, groups []uint32, err error) {
-	account, err := user.Lookup(name)
-	if err != nil {
-		if uid, err = strconv.Atoi(name); err != nil {
-			return 0, nil, fmt.Errorf("its owner %q is unknown here", name)
-		}
-		return uid, []uint32{nobody}, nil
-	}
-	others, _ := account.GroupIds()
-	for _, id := range append([]string{account.Gid}, others...) {
+// groupsOf returns the user's own group first.
+func groupsOf(name string) (groups []uint32) {
+	for _, id := range ask("-G", name) {
 		if gid, err := strconv.ParseUint(id, 10, 32); err == nil {
 			groups = append(groups, uint32(gid))
 		}
 	}
-	uid, err = strconv.Atoi(account.Uid)
-	return uid, append(groups, nobody), err
+	return append(groups, nobody)
+}
+
+// UID returns the id of a user, who is given by name or id.
+func UID(name string) (int, error) {
+	if account, err := user.Lookup(name); err == nil {
+		return strconv.Atoi(account.Uid)
+	}
+	if uid, err := strconv.ParseUint(name, 10, 31); err == nil {
+		return int(uid), nil
+	}
+	return strconv.Atoi(strings.Join(ask("-u", name), " "))
+}
+
+// ask runs id, which knows the accounts of LDAP and its like. A static binary sees only /etc/passwd.
+func ask(option, name string) []string {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	answer, _ := exec.CommandContext(ctx, "id", option, "--", name).Output()
+	return strings.Fields(string(answer))
 }
 
 // become uses raw calls, which change one thread where Go's would change them all.

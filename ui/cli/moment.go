@@ -2,13 +2,13 @@ package cli
 
 import (
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/trace"
+	"mpistuck/ui/internal/clock"
 )
 
 // timeFlag names a moment of a recording. Unset, it is the last in which the job was running.
@@ -36,7 +36,7 @@ func (f *timeFlag) Set(text string) error {
 	case "stall":
 		f.find = findStall
 	default:
-		when := parseMoment(text)
+		when := clock.Parse(text)
 		if when == nil {
 			return errors.New(`write a time such as 90s, -5m, 03:15:00, "2026-03-01 03:15", start, end or stall`)
 		}
@@ -54,63 +54,19 @@ func findStall(r *trace.Reader) (int, error) {
 	return min(i+1, r.Len()-1), nil
 }
 
-// span is a stretch of time that a user named: all of the second 03:15:00, say. One with no length
-// means the nearest sample.
-type span struct {
-	from   time.Time
-	length time.Duration
-}
-
-// parseMoment returns nil for a text that is no time.
-func parseMoment(text string) func(first, last time.Time) span {
-	offset := text
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		offset += "s"
-	}
-	if offset, err := time.ParseDuration(offset); err == nil {
-		return func(first, last time.Time) span {
-			if text[0] == '-' {
-				return span{from: last.Add(offset)}
-			}
-			return span{from: first.Add(offset)}
-		}
-	}
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.TimeOnly, "15:04"} {
-		t, err := time.ParseInLocation(layout, text, time.Local)
-		if err != nil {
-			continue
-		}
-		return func(first, _ time.Time) span {
-			named := span{from: t}
-			if t.Nanosecond() == 0 {
-				named.length = time.Second - 1
-			}
-			if t.Year() == 0 { // the first time that the clock shows this
-				year, month, day := first.Date()
-				named.from = time.Date(year, month, day, t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), time.Local)
-				if named.from.Add(time.Minute).Before(first) {
-					named.from = named.from.AddDate(0, 0, 1)
-				}
-			}
-			return named
-		}
-	}
-	return nil
-}
-
-func findMoment(r *trace.Reader, text string, when func(first, last time.Time) span) (int, error) {
+func findMoment(r *trace.Reader, text string, when func(first, last time.Time) clock.Span) (int, error) {
 	first, last := r.Time(0), r.Time(r.Len()-1)
 	named := when(first, last)
 	// "--at 10s" should suit a recording of 10 s, whose last sample may be a little earlier.
 	slack := max(time.Second, last.Sub(r.Time(max(0, r.Len()-2))))
-	if named.from.Before(first.Add(-slack)) || named.from.After(last.Add(slack)) {
+	if named.From.Before(first.Add(-slack)) || named.From.After(last.Add(slack)) {
 		return 0, usageError("--at %s is outside the recording, which runs for %s from %s to %s", text,
 			last.Sub(first).Round(time.Second), first.Format(time.DateTime), last.Format(time.DateTime+" MST"))
 	}
-	if named.length == 0 {
-		return r.Nearest(named.from), nil
+	if named.Length == 0 {
+		return r.Nearest(named.From), nil
 	}
-	return r.Find(named.from.Add(named.length)), nil
+	return r.Find(named.From.Add(named.Length)), nil
 }
 
 // openTrace opens a recording, and warns if it is not whole.

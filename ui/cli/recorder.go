@@ -2,9 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -15,11 +12,17 @@ import (
 	"mpistuck/inspect/diagnose"
 	"mpistuck/inspect/trace"
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/fresh"
 	"mpistuck/ui/internal/page"
 )
 
 // excerpts remembers the source around culprits' calls, so that each place is read once.
-type excerpts map[inspect.Frame]map[int]string
+type excerpts map[inspect.Frame]excerpt
+
+type excerpt struct {
+	lines map[int]string
+	retry page.Retry
+}
 
 // added returns the snapshot as it is recorded, with the source lines that a report on it would show.
 func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snapshot {
@@ -35,13 +38,14 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 				return &recorded
 			}
 			at := site.Frame
-			if e[at] == nil {
-				e[at] = page.ReadSource(at.File, s.Job.User).Excerpt(at.Line, reach)
+			if known, read := e[at]; !read || known.retry.Due() {
+				source := page.ReadSource(at.File, s.Job.User)
+				e[at] = excerpt{source.Excerpt(at.Line, reach), source.Retry}
 			}
 			if recorded.History.Source[at.File] == nil {
 				recorded.History.Source[at.File] = map[int]string{}
 			}
-			maps.Copy(recorded.History.Source[at.File], e[at])
+			maps.Copy(recorded.History.Source[at.File], e[at].lines)
 		}
 	}
 	return &recorded
@@ -80,17 +84,9 @@ func (o *observer) sample(ctx context.Context, detail inspect.RankSet) (seen, re
 	if seen, err = o.job.Sample(ctx, detail.Union(o.culprits)); err != nil {
 		return nil, nil, d, err
 	}
-	d, o.culprits = diagnose.Diagnose(seen), likelyCulprits(seen)
+	d = diagnose.Diagnose(seen)
+	o.culprits = likelyCulprits(d)
 	return seen, o.excerpts.added(seen, d), d, nil
-}
-
-// numbered calls create with name, then with name-2 and so on, until the name is free.
-func numbered(name string, create func(name string) error) (string, error) {
-	for n, tried := 2, name; ; n, tried = n+1, fmt.Sprintf("%s-%d", name, n) {
-		if err := create(tried); !errors.Is(err, fs.ErrExist) {
-			return tried, err
-		}
-	}
 }
 
 // fileStem names the files that mpistuck writes unasked, after the job and the time.
@@ -160,7 +156,7 @@ func (r *switchedRecorder) Record(on bool) (path string, err error) {
 	case r.writer != nil:
 		return r.path, nil
 	}
-	stem, err := numbered(fileStem(r.job), func(stem string) (err error) {
+	stem, err := fresh.Name(fileStem(r.job), func(stem string) (err error) {
 		r.writer, err = trace.Create(stem+traceSuffix, trace.Options{MaxSize: defaultMaxSize})
 		return err
 	})

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"mpistuck/inspect/trace"
 	"mpistuck/ranks"
@@ -54,12 +53,6 @@ func (f supervisionFlags) check(c *cobra.Command) error {
 	return checkInterval(f.record.interval)
 }
 
-// relayedSignals are passed on to the command, which shares mpistuck's process group.
-var relayedSignals = []os.Signal{
-	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGALRM,
-	syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGXCPU, syscall.SIGCONT,
-}
-
 const (
 	// killPatience is how long a command has to end after the watchdog's SIGTERM.
 	killPatience = 30 * time.Second
@@ -81,6 +74,7 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 	signal.Notify(signals, relayedSignals...)
 	// A note to a closed pipe must not end mpistuck. The command gets its own SIGPIPE.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	bystander := newWitness()
 	var child *os.Process
 	err = command.start(func(program string, args, env []string) (err error) {
 		child, err = os.StartProcess(program, args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
@@ -97,7 +91,7 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 			time.AfterFunc(killPatience, func() { _ = child.Kill() })
 		}
 	}
-	go relay(signals, child, f.dog != nil)
+	go relay(signals, child, bystander, f.dog != nil)
 
 	ctx, cancel := context.WithCancel(context.WithoutCancel(c.Context()))
 	defer cancel()
@@ -120,26 +114,6 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 		return err
 	}
 	return exitAs(state)
-}
-
-func relay(signals <-chan os.Signal, child *os.Process, watchdog bool) {
-	for s := range signals {
-		// The terminal has sent these to the command already, and mpirun takes a second for "abort now".
-		typed := (s == syscall.SIGINT || s == syscall.SIGQUIT) && inForeground()
-		if !typed && (s != syscall.SIGUSR1 || !watchdog) {
-			_ = child.Signal(s)
-		}
-	}
-}
-
-func inForeground() bool {
-	terminal, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Close(terminal) }()
-	group, err := unix.IoctlGetUint32(terminal, unix.TIOCGPGRP)
-	return err == nil && int(group) == unix.Getpgrp()
 }
 
 // exitAs ends mpistuck as the command ended.

@@ -60,7 +60,7 @@ func (v *vigil) judge(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 		return alarm{}
 	}
 	a := v.assess(s, d)
-	v.proven = d.Verdict == inspect.Stuck
+	v.proven = v.isHung(s, d)
 	// The job is ended one sample after its report, since the user's command may have freed it.
 	a.report = a.level > v.reported
 	a.end = !a.report && v.endsAt != noConcern && a.level >= v.endsAt
@@ -68,6 +68,13 @@ func (v *vigil) judge(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 		v.reported = a.level
 	}
 	return a
+}
+
+// isHung gives whoever stopped a rank the whole limit to continue it.
+func (v *vigil) isHung(s *inspect.Snapshot, d inspect.Diagnosis) bool {
+	return d.Verdict == inspect.Stuck && !slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool {
+		return r.State == inspect.Stopped && r.Trend.Quiet < v.limitWithPauses()
+	})
 }
 
 func progressed(s *inspect.Snapshot) bool {
@@ -93,7 +100,7 @@ func (v *vigil) assess(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 	if s.Job.Ended {
 		return alarm{}
 	}
-	if d.Verdict == inspect.Stuck && v.proven {
+	if v.proven && v.isHung(s, d) {
 		return alarm{level: provenHang, why: "the job is proven stuck"}
 	}
 	limit := v.limitWithPauses()

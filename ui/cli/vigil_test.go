@@ -8,7 +8,8 @@ import (
 )
 
 // story gives a vigil one sample a second, and returns a sign for what it does about each: r for a
-// report, e for the job's end. In a story, p is progress, w waiting, s a proof, and h a held rank.
+// report, e for the job's end. In a story, p is progress, w waiting, s a proof, h a held rank, and
+// t a proof that rests on a stopped one.
 func story(v vigil, samples string) string {
 	var signs []byte
 	var quiet time.Duration
@@ -17,8 +18,12 @@ func story(v vigil, samples string) string {
 			quiet = 0
 		}
 		rank := inspect.Rank{State: inspect.Running, Held: sample == 'h', Trend: inspect.Trend{Known: true, Progressed: quiet == 0, Quiet: quiet}}
-		d := inspect.Diagnosis{Verdict: map[rune]inspect.Verdict{'p': inspect.Progressing, 'w': inspect.Waiting, 's': inspect.Stuck}[sample]}
-		a := v.judge(&inspect.Snapshot{Watched: time.Duration(i+1) * time.Second, Ranks: []inspect.Rank{rank}}, d)
+		d := inspect.Diagnosis{Verdict: map[rune]inspect.Verdict{'p': inspect.Progressing, 'w': inspect.Waiting, 's': inspect.Stuck, 't': inspect.Stuck}[sample]}
+		other := rank
+		if sample == 't' {
+			other.State = inspect.Stopped
+		}
+		a := v.judge(&inspect.Snapshot{Watched: time.Duration(i+1) * time.Second, Ranks: []inspect.Rank{rank, other}}, d)
 		signs = append(signs, map[[2]bool]byte{{false, false}: '.', {true, false}: 'r', {false, true}: 'e'}[[2]bool{a.report, a.end}])
 	}
 	return string(signs)
@@ -36,6 +41,8 @@ func TestWhenTheWatchdogReportsAndEnds(t *testing.T) {
 		{allIdle, "pwwww", "...re"},
 		{allIdle, "pwhhhhww", ".......r"},
 		{provenHang, "pshs", "...."},
+		{provenHang, "pttpttp", "......."},
+		{provenHang, "pttttt", "...rre"},
 	} {
 		if got := story(vigil{limit: 3 * time.Second, interval: time.Second, endsAt: c.endsAt}, c.samples); got != c.want {
 			t.Errorf("%s gives %s, not %s", c.samples, got, c.want)

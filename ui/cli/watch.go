@@ -20,7 +20,7 @@ func watch(ctx context.Context, job *ranks.Job, window time.Duration, detail ins
 		end := time.Now().Add(window)
 		if s, err = glance(ctx, job, first, window); err == nil {
 			sleep(ctx, time.Until(end))
-			s, err = job.Sample(ctx, detail.Union(likelyCulprits(s)))
+			s, err = job.Sample(ctx, detail.Union(likelyCulprits(diagnose.Diagnose(s))))
 		}
 		if err == nil {
 			s.Follow(first)
@@ -54,10 +54,10 @@ func sleep(ctx context.Context, length time.Duration) {
 	}
 }
 
-func likelyCulprits(s *inspect.Snapshot) inspect.RankSet {
+func likelyCulprits(d inspect.Diagnosis) inspect.RankSet {
 	const most = 8
 	var culprits inspect.RankSet
-	for _, finding := range diagnose.Diagnose(s).Findings {
+	for _, finding := range d.Findings {
 		if both := culprits.Union(finding.Culprits); both.Len() <= most {
 			culprits = both
 		}

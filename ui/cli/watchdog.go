@@ -22,6 +22,7 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/inspect/trace"
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/fresh"
 	"mpistuck/ui/internal/page"
 	"mpistuck/ui/internal/report"
 )
@@ -171,11 +172,11 @@ func (w *watchdog) report(s *inspect.Snapshot, d inspect.Diagnosis) (reportFile,
 	if len(d.Findings) > 0 {
 		note(w.notes, "watchdog: %s: %s", page.Headline(d.Findings[0]), d.Findings[0].Summary)
 	}
-	stem, err := numbered(filepath.Join(w.folder, fileStem(s.Job)), func(stem string) error {
+	stem, err := fresh.Name(filepath.Join(w.folder, fileStem(s.Job)), func(stem string) error {
 		if _, err := os.Lstat(stem + traceSuffix); err == nil {
 			return fs.ErrExist
 		}
-		return writeNewFile(stem+".txt", text.Bytes())
+		return fresh.Write(stem+".txt", text.Bytes())
 	})
 	if err == nil {
 		reportFile = stem + ".txt"
@@ -190,18 +191,6 @@ func (w *watchdog) report(s *inspect.Snapshot, d inspect.Diagnosis) (reportFile,
 	}
 	note(w.notes, "watchdog: wrote the trace %s", stem+traceSuffix)
 	return reportFile, stem + traceSuffix
-}
-
-func writeNewFile(path string, content []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(content)
-	if err = cmp.Or(err, file.Close()); err != nil {
-		_ = os.Remove(path)
-	}
-	return err
 }
 
 // runCommand hands the facts over as variables, so that nothing of the job's is read as shell.

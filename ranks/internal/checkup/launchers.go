@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"mpistuck/ranks/internal/ompi"
+	schedulers "mpistuck/ranks/internal/scheduler"
 )
 
 func mpis(ctx context.Context) []Result {
@@ -68,6 +69,9 @@ func judgeOpenMPI(ctx context.Context, version, bin string) Result {
 func scheduler(ctx context.Context) []Result {
 	if onPath("srun") {
 		return []Result{judgeSlurm(ask(ctx, "srun", "--version"), onPath("squeue"))}
+	}
+	if at := slices.IndexFunc(schedulers.All, schedulers.Scheduler.Installed); at >= 0 && onPath("ssh") {
+		return one(Limited, "the scheduler is "+schedulers.All[at].Name()+", which has not been tested; its nodes are reached by ssh", "have ssh log in to them without a password")
 	}
 	if onPath("ssh") {
 		return one(Absent, "Slurm is not on PATH, so other nodes are reached by ssh", "have ssh log in to them without a password")

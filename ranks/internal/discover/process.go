@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-
-	"mpistuck/internal/deadline"
 )
 
 // memoryDeadline bounds the reads that need a process's address-space lock, which a thread in
@@ -76,17 +74,42 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 		if p.Zombie || !wanted(table, p) {
 			continue
 		}
-		group.Go(func() {
-			ctx, giveUp := context.WithCancel(ctx)
-			defer giveUp()
-			go giveUpIfBlocked(ctx, p.PID, giveUp)
-			var err error
-			p.memory, err = deadline.Run(ctx, func() (memory, error) { return readMemory(p.PID, p.Name, &programs), nil })
-			p.Opaque = err != nil
-		})
+		group.Go(func() { p.lookInside(ctx, &programs) })
 	}
 	group.Wait()
 	return table, nil
+}
+
+// blockedReads has a channel for each pid whose read was given up on, which is closed once that has
+// returned. Each such read keeps a thread, so no second is begun.
+var blockedReads sync.Map
+
+func (p *Process) lookInside(ctx context.Context, known *programs) {
+	if earlier, is := blockedReads.Load(p.PID); is {
+		select {
+		case <-earlier.(chan struct{}):
+			blockedReads.Delete(p.PID)
+		default:
+			p.Opaque = true
+			return
+		}
+	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	go giveUpIfBlocked(ctx, p.PID, giveUp)
+	var inside memory
+	returned := make(chan struct{})
+	go func() {
+		inside = readMemory(p.PID, p.Name, known)
+		close(returned)
+	}()
+	select {
+	case <-returned:
+		p.memory = inside
+	case <-ctx.Done():
+		p.Opaque = true
+		blockedReads.Store(p.PID, returned)
+	}
 }
 
 func giveUpIfBlocked(ctx context.Context, pid int, giveUp func()) {

@@ -2,12 +2,16 @@ package discover
 
 import (
 	"cmp"
+	"context"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"mpistuck/internal/deadline"
 	"mpistuck/ranks/internal/hostlist"
 )
 
@@ -81,6 +85,13 @@ func daemonWorld(args []string) string {
 // NamedHosts returns the hosts that a command line of mpirun or mpiexec names. Files are relative
 // to the folder.
 func NamedHosts(args []string, folder string) []string {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	hosts, _ := deadline.Run(ctx, func() ([]string, error) { return namedHosts(args, folder), nil })
+	return hosts
+}
+
+func namedHosts(args []string, folder string) []string {
 	var hosts []string
 	for i := 1; i < len(args); i++ {
 		if !strings.HasPrefix(args[i], "-") {
@@ -98,7 +109,10 @@ func NamedHosts(args []string, folder string) []string {
 		case "H", "host", "hosts", "hostlist":
 			named, _ = hostlist.Expand(value)
 		case "f", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf":
-			named, _ = hostlist.ReadFile(within(folder, value))
+			// What is read from a pipe would be lost to the launcher.
+			if info, err := os.Stat(within(folder, value)); err == nil && info.Mode().IsRegular() {
+				named, _ = hostlist.ReadFile(within(folder, value))
+			}
 		}
 		if hosts = append(hosts, named...); named != nil && !joined {
 			i++

@@ -57,10 +57,11 @@ type Fleet struct {
 	end     context.CancelFunc
 	workers sync.WaitGroup
 
-	rounds sync.Mutex // held for a whole round
-	last   *inspect.Snapshot
-	layout map[string]inspect.RankSet
-	over   bool // the scheduler has ended the job
+	rounds  sync.Mutex // held for a whole round
+	last    *inspect.Snapshot
+	layout  map[string]inspect.RankSet
+	inquiry inquiry
+	over    bool // the scheduler has ended the job
 
 	mutex    sync.Mutex // guards what follows, and all peers, seats and links
 	changed  chan struct{}

@@ -12,8 +12,8 @@ import (
 	"mpistuck/ranks/internal/hostlist"
 )
 
-// merge joins the samples of the present round. lost tells whether a node has no agent.
-func (f *Fleet) merge(began time.Time) (s *inspect.Snapshot, missing []inspect.Unreachable, lost bool) {
+// merge joins the samples of the present round. lost counts the nodes that have no agent.
+func (f *Fleet) merge(began time.Time) (s *inspect.Snapshot, missing []inspect.Unreachable, lost int) {
 	s = &inspect.Snapshot{Job: f.job, Time: began, Stacks: map[inspect.StackID]inspect.Stack{}, Comms: map[inspect.CommID]inspect.Comm{}}
 	var ranks []*inspect.Rank
 	for _, p := range f.peers {
@@ -24,7 +24,9 @@ func (f *Fleet) merge(began time.Time) (s *inspect.Snapshot, missing []inspect.U
 		switch {
 		case p.twin:
 		case p.seat == nil || p.seat.answered != f.round || p.seat.sample == nil:
-			missing, lost = append(missing, inspect.Unreachable{Host: p.host, Ranks: p.ranks, Why: f.whyMissing(p)}), lost || p.seat == nil
+			if missing = append(missing, inspect.Unreachable{Host: p.host, Ranks: p.ranks, Why: f.whyMissing(p)}); p.seat == nil {
+				lost++
+			}
 		default:
 			ranks = addNode(s, ranks, p.host, p.seat.sample)
 			p.seat.sample = nil
@@ -168,7 +170,10 @@ func (s *seat) keepHistory(history inspect.History, reply agent.Reply) {
 	addHistory(&s.history, history)
 }
 
-// addHistory leaves out the log, which only the front end writes.
+// addHistory keeps one line of the log, since nodes write only that events are missing, and all alike.
 func addHistory(sum *inspect.History, more inspect.History) {
+	if len(sum.Log) == 0 && len(more.Log) > 0 {
+		sum.Log = []inspect.LogEntry{{Time: time.Now(), Text: more.Log[0].Text}}
+	}
 	sum.Operations, sum.Lost = append(sum.Operations, more.Operations...), sum.Lost+more.Lost
 }

@@ -152,7 +152,7 @@ func (f *Fleet) Sample(ctx context.Context, request node.Request) *inspect.Snaps
 	f.gather(ctx, agent.Message{Kind: agent.Sample, Request: request})
 	s, missing, lost := f.merge(began)
 	f.mutex.Unlock()
-	if lost && f.last != nil && f.Running != nil && !f.Running(ctx) {
+	if f.last != nil && f.Running != nil && f.inquiry.due(lost) && !f.Running(ctx) {
 		return f.remains()
 	}
 	f.account(ctx, s, missing)
@@ -162,6 +162,24 @@ func (f *Fleet) Sample(ctx context.Context, request node.Request) *inspect.Snaps
 		f.mend()
 	}
 	return s
+}
+
+// inquiry spares the scheduler a question in every round while a node stays down.
+type inquiry struct {
+	lost         int
+	since, asked time.Time
+}
+
+// due reports whether to ask if the job has ended, now that so many nodes have no agent.
+func (q *inquiry) due(lost int) bool {
+	if lost != q.lost {
+		*q = inquiry{lost: lost, since: time.Now()}
+	}
+	if lost == 0 || time.Since(q.asked) < min(time.Minute, time.Since(q.since)/4) {
+		return false
+	}
+	q.asked = time.Now()
+	return true
 }
 
 // Do carries out an order on the nodes that have its ranks. The Answer holds those that obeyed, even

@@ -199,11 +199,12 @@ type callName struct {
 }
 
 type losses struct {
-	threads  uint32
-	ops      uint32
-	comms    uint32
-	messages uint32
-	errors   uint32
+	threads   uint32
+	ops       uint32
+	comms     uint32
+	messages  uint32
+	errors    uint32
+	abandoned uint32
 }
 
 type mpiSummary struct {
@@ -229,7 +230,6 @@ type mpiSummary struct {
 type mpiTables struct {
 	summary     mpiSummary
 	names       [512]callName
-	_           [4]byte
 	threads     [512]thread
 	ops         [16384]op
 	comms       [2048]comm

@@ -171,8 +171,9 @@ func (l losses) describe() string {
 		{l.threads, fmt.Sprintf("threads did not fit the probe's table of %d", maxThreads)},
 		{l.ops, fmt.Sprintf("requests did not fit the probe's table of %d", maxOps)},
 		{l.comms, fmt.Sprintf("communicators did not fit the probe's tables of %d", maxComms)},
-		{l.messages, fmt.Sprintf("messages are missing from the ledger (it has %d channels, and cannot follow a freed wildcard receive)", maxChannels)},
+		{l.messages, fmt.Sprintf("messages are missing from the ledger (it has %d channels, and cannot follow a freed wildcard receive, or a cancel by another thread)", maxChannels)},
 		{l.errors, "MPI calls returned an error, so their effect is unknown"},
+		{l.abandoned, "MPI calls were left by a jump or an exception, or had a callback that called MPI"},
 	} {
 		if loss.count > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", loss.count, loss.what))

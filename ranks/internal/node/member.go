@@ -27,6 +27,7 @@ type member struct {
 	mutex   sync.Mutex
 	segment *probe.Segment   // stays open, to keep the last state of a rank that dies
 	process *sampler.Process // the latest sample of it alive
+	gone    bool             // its pid may be another process's by now
 	last    reading
 	control control
 	tape    tape
@@ -61,9 +62,13 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	if m.control.lent() {
 		return m.last
 	}
+	if m.gone {
+		return m.remains(r, inspect.Gone)
+	}
 	process, err := n.sampler.Sample(ctx, m.pid)
 	switch {
 	case err != nil || process.Started != 0 && process.Started != m.started:
+		m.gone = err == nil || errors.Is(err, sampler.ErrGone)
 		return m.remains(r, inspect.Gone)
 	case process.State.Dead():
 		return m.remains(r, process.State)
@@ -119,8 +124,8 @@ func (m *member) readMPI(r *reading) {
 		m.explainNoMPI(r, err)
 	} else {
 		r.MPI, r.comms, r.worldSize = &state.MPI, state.Known, state.Size
-		for _, tid := range state.Threads() {
-			if r.Thread(tid) == nil && len(r.Threads) == 0 {
+		if len(r.Threads) == 0 {
+			for _, tid := range state.Threads() {
 				r.Threads = append(r.Threads, inspect.Thread{TID: tid, State: r.State})
 			}
 		}

@@ -23,6 +23,10 @@ const (
 	rankDeadline = 3 * time.Second
 	// parallelRanks is well above the number of cores, since a reader mostly waits for a thread to stop.
 	parallelRanks = 16
+	// mostWaves keeps a sample within the front end's patience even if every rank uses its deadline.
+	mostWaves = 8
+	// slowestSearch is how rarely the processes are listed again for ranks that do not turn up.
+	slowestSearch = 10 * time.Second
 )
 
 // Finder looks for the job afresh. It returns nil once the job is gone.
@@ -39,6 +43,8 @@ type Node struct {
 	round sync.Mutex // held for a whole sample
 	job   *discover.Job
 	last  *inspect.Snapshot
+	// When the watch began, and when ranks were last looked for.
+	began, searched time.Time
 
 	mutex   sync.Mutex
 	members map[int]*member
@@ -53,7 +59,7 @@ func Hostname() string {
 
 // New begins to watch a job. find serves to pick up ranks that start later.
 func New(host string, job *discover.Job, find Finder) *Node {
-	n := &Node{host: host, find: find, sampler: sampler.New(), verbs: verbs.NewReader(), members: map[int]*member{}}
+	n := &Node{host: host, find: find, sampler: sampler.New(), verbs: verbs.NewReader(), members: map[int]*member{}, began: time.Now()}
 	n.adopt(job)
 	return n
 }
@@ -110,7 +116,8 @@ type Request struct {
 func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	n.round.Lock()
 	defer n.round.Unlock()
-	if n.last != nil && n.incomplete() {
+	if n.last != nil && n.incomplete() && time.Since(n.searched) > min(slowestSearch, time.Since(n.began)/20) {
+		n.searched = time.Now()
 		if job := n.find(ctx); job != nil {
 			n.adopt(job)
 		}
@@ -122,7 +129,7 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	members := n.all()
 	readings := make([]reading, len(members))
 	var group errgroup.Group
-	group.SetLimit(parallelRanks)
+	group.SetLimit(max(parallelRanks, len(members)/mostWaves+1))
 	for i, m := range members {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, rankDeadline)

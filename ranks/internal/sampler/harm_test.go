@@ -41,6 +41,18 @@ func TestSamplesGoUnnoticed(t *testing.T) {
 	}
 }
 
+func TestAThreadThatWasSeenWritingKeepsItsWritesWhole(t *testing.T) {
+	s := start(t, build(t, "writer.c"))
+	s.asleep()
+	reader, err := strconv.Atoi(strings.Fields(s.Output())[1])
+	must(t, err)
+	must(t, syscall.Kill(reader, syscall.SIGUSR1))
+	for range 200 {
+		s.sample()
+	}
+	s.endsUnharmed()
+}
+
 func sampleOften(t *testing.T, s *Sampler, pid, times int) {
 	ctx, whole := t.Context(), 0
 	for range times {

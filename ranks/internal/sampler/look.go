@@ -114,11 +114,31 @@ func (l *look) sightAll(ctx context.Context, current *layout) {
 	}
 	runners.Wait()
 	l.target.sleepers.Clear()
+	var carriers []int
 	for i := range l.sightings {
 		if seen := l.sightings[i].Load(); seen.err == nil && seen.thread.restErr == nil {
 			l.target.sleepers.Store(seen.thread.TID, seen)
 		}
+		if seen := l.sightings[i].Load(); seen.transfers() || l.target.isCarrier(seen.thread.TID) {
+			carriers = append(carriers, seen.thread.TID)
+		}
 	}
+	l.target.carriers.Store(&carriers)
+}
+
+// transfers reports whether the thread sleeps in a call of the program's own that a stop cuts short
+// once it has moved some of its bytes.
+func (s *sighting) transfers() bool {
+	if s.syscall == nil || !slices.Contains([]string{"write", "writev", "sendto", "sendmsg", "sendfile", "recvfrom", "recvmsg"}, s.syscall.Name) {
+		return false
+	}
+	call, _ := s.stack.MPICall()
+	return call == ""
+}
+
+func (t *target) isCarrier(tid int) bool {
+	carriers := t.carriers.Load()
+	return carriers != nil && slices.Contains(*carriers, tid)
 }
 
 // remembered returns the last sighting of a thread that has not run since, or nil.
@@ -213,8 +233,11 @@ var errJustWoken = errors.New("the thread has just been woken and waits for a CP
 // counts as running, though it is still inside its system call. It returns false for a thread that
 // is truly at work.
 func (l *look) awaitSleep(ctx context.Context, t *surveyed) (asleep bool, err error) {
-	const little, atWork, patience = 20 * time.Millisecond, 2 * time.Millisecond, 500 * time.Millisecond
-	if t.CPU > little && !slices.ContainsFunc(l.survey.threads, func(other surveyed) bool { return other.CPU > 100*t.CPU }) {
+	const little, patience = 20 * time.Millisecond, 500 * time.Millisecond
+	atWork := 2 * time.Millisecond
+	if l.target.isCarrier(t.TID) {
+		atWork = 50 * time.Millisecond
+	} else if t.CPU > little && !slices.ContainsFunc(l.survey.threads, func(other surveyed) bool { return other.CPU > 100*t.CPU }) {
 		return false, nil
 	}
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < patience; time.Sleep(500 * time.Microsecond) {

@@ -33,7 +33,8 @@ type target struct {
 	stepping    atomic.Bool
 	survey      atomic.Pointer[survey]
 	layout      atomic.Pointer[layout]
-	sleepers    sync.Map // tid → *sighting
+	sleepers    sync.Map              // tid → *sighting
+	carriers    atomic.Pointer[[]int] // the threads that have been seen asleep in a transfer
 }
 
 // New returns a Sampler. The program must have called tracer.ServeIfHelper.

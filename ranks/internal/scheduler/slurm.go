@@ -140,12 +140,12 @@ func (s slurm) Find(ctx context.Context, id string) ([]*Job, error) {
 
 // step is a running step.
 type step struct {
-	job, number string
+	job, number string // the job of an array task is written as 123_4
 	hosts       []string
 	srun        string // as "host:pid"
 }
 
-var stepLine = regexp.MustCompile(`^StepId=(\d+)\.(\w+) .*? NodeList=(\S+) .* SrunHost:Pid=(\S+)`)
+var stepLine = regexp.MustCompile(`^StepId=(\d+(?:_\d+)?)\.(\w+) .*? NodeList=(\S+) .* SrunHost:Pid=(\S+)`)
 
 // listSteps asks about one job, or with none about all.
 func listSteps(ctx context.Context, job ...string) ([]step, error) {
@@ -168,7 +168,7 @@ func (a *allocation) narrow(ctx context.Context, job *Job, number string) error 
 	var running []string
 	job.Marks = nil
 	for _, step := range steps {
-		if !slices.ContainsFunc(a.components, func(c component) bool { return c.number == step.job }) {
+		if step.job != job.ID && !slices.ContainsFunc(a.components, func(c component) bool { return c.number == step.job }) {
 			continue
 		}
 		if running = append(running, job.ID+"."+step.number); step.number == number {

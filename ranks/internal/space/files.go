@@ -83,7 +83,8 @@ func (fs *Files) keep(key fileKey, stale, fresh *file) *file {
 // file is open its inode is not reused, but it can be overwritten.
 func (f *file) serves(thread task.ID, m mapping) bool {
 	if f.info == nil {
-		return m.path == vdso || m.hasBuildID(thread, f.object)
+		id, _ := f.object.BuildID()
+		return id == nil || m.path == vdso || m.hasBuildID(thread, f.object)
 	}
 	now := f.object.Stat()
 	return now != nil && now.Size() == f.info.Size() && now.ModTime().Equal(f.info.ModTime())

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,7 +29,22 @@ type Source struct {
 	lines []string
 	kept  map[int]string // in place of lines, the few that a recording holds
 	Err   error
+	Retry Retry
 }
+
+// Retry is when to ask a file system again that was too slow. It is zero for never.
+type Retry struct{ at time.Time }
+
+// Due reports whether that time has come.
+func (r Retry) Due() bool { return !r.at.IsZero() && time.Now().After(r.at) }
+
+// Each read of a dead file system keeps a thread, so those are rationed.
+const (
+	retryAfter    = 30 * time.Second
+	mostOpenReads = 32
+)
+
+var openReads atomic.Int64
 
 // SourceOf returns a file that a Snapshot names. A recording's paths are another machine's, and may
 // be a stranger's choice, so only the lines that it holds are shown.
@@ -53,10 +69,16 @@ func ReadSource(path, owner string) Source {
 	ctx, cancel := context.WithTimeout(context.Background(), sourcePatience)
 	defer cancel()
 	text, err := deadline.Run(ctx, func() ([]byte, error) {
+		openReads.Add(1)
+		defer openReads.Add(-1)
 		return rights.As(owner, func() ([]byte, error) { return readRegular(path) })
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("its file system did not answer")
+		slow := Source{Err: errors.New("its file system did not answer")}
+		if openReads.Load() < mostOpenReads {
+			slow.Retry.at = time.Now().Add(retryAfter)
+		}
+		return slow
 	}
 	if named, is := errors.AsType[*fs.PathError](err); is {
 		err = named.Err

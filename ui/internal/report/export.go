@@ -13,7 +13,7 @@ import (
 	"mpistuck/inspect"
 )
 
-// Export writes the Snapshots of a recording as "perfetto" or "folded", or the last as "dot".
+// Export writes the Snapshots of a recording as "perfetto" or "folded", or each as a graph in "dot".
 func Export(w io.Writer, format string, snapshots iter.Seq[*inspect.Snapshot], options Options) error {
 	r := report{Snapshot: &inspect.Snapshot{}, options: options, out: bufio.NewWriter(w)}
 	switch format {

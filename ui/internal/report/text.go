@@ -67,7 +67,9 @@ func (r report) findings() []page.Line {
 func (r report) finding(f inspect.Finding, sources map[string]page.Source) []page.Line {
 	story := append([]page.Line{page.Prose(page.Plain.Of(f.Summary))}, page.Evidence(f, mostRows)...)
 	cure := page.Advice(f)
-	if len(f.Remedies) > 0 {
+	if recorded := r.History.Source != nil; recorded && len(f.Remedies) > 0 {
+		cure = append(cure, page.Row(page.Plain.Ofs("On the running job, the remedy was %s.", f.Remedies[0].Action)))
+	} else if len(f.Remedies) > 0 {
 		cure = append(cure, page.Row(page.Plain.Of("To free it now: "+page.UnblockCommand(r.Job, f.Remedies))))
 	}
 	blocks := [][]page.Line{story, cure}

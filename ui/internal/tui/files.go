@@ -1,15 +1,14 @@
 package tui
 
 import (
+	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	tea "charm.land/bubbletea/v2"
 
+	"mpistuck/ui/internal/fresh"
 	"mpistuck/ui/internal/page"
 	"mpistuck/ui/internal/report"
 )
@@ -18,32 +17,21 @@ import (
 func (m *model) save() tea.Cmd {
 	now, options := m.now, report.Options{Ranks: m.list.marked}
 	return m.work.do(func(context.Context) update {
-		file, err := createNew("mpistuck-" + now.Time.Local().Format("20060102-150405"))
-		if err == nil {
-			err = errors.Join(report.Write(file, "text", now.Snapshot, now.Diagnosis, options), file.Close())
-		}
+		var text bytes.Buffer
+		_ = report.Write(&text, "text", now.Snapshot, now.Diagnosis, options)
+		folder, _ := os.Getwd()
+		stem, err := fresh.Name(filepath.Join(folder, "mpistuck-"+now.Time.Local().Format("20060102-150405")), func(stem string) error {
+			return fresh.Write(stem+".txt", text.Bytes())
+		})
 		return func(m *model) tea.Cmd {
 			if err != nil {
 				m.say(page.Bad, "The report was not saved: %v", err)
 			} else {
-				m.say(page.Good, "Saved the report as %s", file.Name())
+				m.say(page.Good, "Saved the report as %s.txt", stem)
 			}
 			return nil
 		}
 	})
-}
-
-// createNew creates a text file in the working folder, under a name that nothing has yet.
-func createNew(stem string) (*os.File, error) {
-	stem, err := filepath.Abs(stem)
-	if err != nil {
-		return nil, err
-	}
-	for name, n := stem, 2; ; name, n = fmt.Sprintf("%s-%d", stem, n), n+1 {
-		if file, err := os.OpenFile(name+".txt", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); !errors.Is(err, fs.ErrExist) {
-			return file, err
-		}
-	}
 }
 
 func (m *model) cannotRecord() string {

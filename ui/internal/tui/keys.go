@@ -1,7 +1,6 @@
 package tui
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -239,17 +238,4 @@ func (m *model) showHelp() {
 		lines = append(lines, page.Item(page.Accent.Ofs("  %s", b.Help().Key).Fit(17), either(b.why(m) == "", page.Plain, page.Faint).Of(b.Help().Desc)))
 	}
 	m.dialog = &dialog{title: "Keys", text: lines, wide: true}
-}
-
-// reference is the key reference of the manual, in Markdown.
-func reference() string {
-	var out strings.Builder
-	keys := bindings()
-	for i, b := range keys {
-		if i == 0 || b.topic != keys[i-1].topic {
-			fmt.Fprintf(&out, "\n### %s\n\n| Keys | |\n|---|---|\n", b.topic)
-		}
-		fmt.Fprintf(&out, "| `%s` | %s |\n", strings.ReplaceAll(b.Help().Key, " ", "` `"), b.Help().Desc)
-	}
-	return out.String()
 }

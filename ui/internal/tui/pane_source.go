@@ -56,7 +56,7 @@ func (m *model) fetchSource() tea.Cmd {
 		return nil
 	}
 	site := m.shownSite()
-	if _, asked := m.panes.sources[site.File]; asked || site.Line == 0 {
+	if known, asked := m.panes.sources[site.File]; asked && (known == nil || !known.Retry.Due()) || site.Line == 0 {
 		return nil
 	}
 	if len(m.panes.sources) >= mostSources {

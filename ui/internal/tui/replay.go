@@ -12,6 +12,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"mpistuck/inspect"
+	"mpistuck/ui/internal/clock"
 	"mpistuck/ui/internal/page"
 )
 
@@ -286,25 +287,15 @@ func (m *model) askTime() {
 	}}
 }
 
-// parseTime reads a time of day, or a duration from the first moment, or one back from the last.
+// parseTime takes a duration that leads past an end of the recording to mean that end.
 func parseTime(text string, first, last time.Time) (time.Time, error) {
-	text, first, last = strings.TrimSpace(text), first.Local(), last.Local()
-	if d, err := time.ParseDuration(text); err == nil {
-		return either(strings.HasPrefix(text, "-"), last, first).Add(d), nil
+	when := clock.Parse(strings.TrimSpace(text))
+	if when == nil {
+		return first, fmt.Errorf("%q is no time; write one like 14:03:20, 2026-03-01 14:03, 90s or -5m", text)
 	}
-	for layout, unit := range map[string]time.Duration{time.TimeOnly: time.Second, "15:04": time.Minute} {
-		clock, err := time.Parse(layout, text)
-		if err != nil {
-			continue
-		}
-		// A recording that runs through the night has that time on its second day.
-		for day := range 2 {
-			t := time.Date(first.Year(), first.Month(), first.Day()+day, clock.Hour(), clock.Minute(), clock.Second(), 0, time.Local)
-			if t.Add(unit).After(first) && !t.After(last) {
-				return t.Add(time.Second - 1), nil
-			}
-		}
-		return first, fmt.Errorf("%s is not in the recording, which runs from %s to %s", text, first.Format(time.TimeOnly), last.Format(time.TimeOnly))
+	named := when(first, last)
+	if named.Length > 0 && (named.From.Add(time.Minute).Before(first) || named.From.After(last)) {
+		return first, fmt.Errorf("%s is not in the recording, which runs from %s to %s", text, first.Local().Format(time.DateTime), last.Local().Format(time.DateTime))
 	}
-	return first, fmt.Errorf("%q is no time; write one like 14:03:20, 90s or -5m", text)
+	return named.From.Add(named.Length), nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -208,4 +209,17 @@ func checkFrame(t *rapid.T, m *model) {
 	if strings.ContainsFunc(frame, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) || m.display.ascii && r > '~' }) {
 		t.Fatalf("the frame has a character that it may not: %q", frame)
 	}
+}
+
+// reference is the key reference of the manual, in Markdown.
+func reference() string {
+	var out strings.Builder
+	keys := bindings()
+	for i, b := range keys {
+		if i == 0 || b.topic != keys[i-1].topic {
+			fmt.Fprintf(&out, "\n### %s\n\n| Keys | |\n|---|---|\n", b.topic)
+		}
+		fmt.Fprintf(&out, "| `%s` | %s |\n", strings.ReplaceAll(b.Help().Key, " ", "` `"), b.Help().Desc)
+	}
+	return out.String()
 }

@@ -63,6 +63,8 @@ extern uint32_t mpi_generation;
 bool mpi_resolve(struct entry *entry);
 void mpi_withdraw_absent(void);
 void mpi_claim_thread(void);
+// Ends the call that the thread is in, if one from this site shows that the program has control.
+bool mpi_abandon_outer_call(const struct entry *entry, word site);
 void mpi_measure_type(word type);
 void mpi_record(enum ring_kind kind);
 void python_detect(void);
@@ -177,7 +179,8 @@ HOT int64_t bytes_of(const struct call *c, int count, int type) {
 
 // Decides whether a call is the program's own, and gets ready to record it.
 HOT bool observe(struct call *c) {
-    if (unlikely(self.inside || !PEEK(mpi_attached)))
+    if (unlikely(!PEEK(mpi_attached)) ||
+        (unlikely(self.inside) && !mpi_abandon_outer_call(c->entry, c->site)))
         return false;
     own_thread();
     if (unlikely(self.fortran_site))

@@ -165,10 +165,14 @@ static int get_status(struct call *c) {
 }
 
 static int cancel(struct call *c) {
-    uint16_t op = c->a[1] ? op_claim(handle_at(c->a[1], 0)) : 0;
+    word handle = c->a[1] ? handle_at(c->a[1], 0) : abi.request_null;
+    uint16_t op = op_claim(handle);
     if (op) {
         op_at(op)->envelope.flags |= OP_CANCELLED;
         op_let_go(op);
+    } else if (mpi_concurrent && handle != abi.request_null && !is_finished_request(handle)) {
+        // Another thread waits for it, and will take it for a message.
+        ATOMIC_ADD(SUMMARY.lost.messages, 1);
     }
     return perform(c, WAIT_UNMODELLED, 0, 0);
 }

@@ -38,6 +38,14 @@ static word handle_in(const struct call *c, int argument) {
                                             : handle_at(c->a[argument], 0);
 }
 
+// Asking for the members takes Open MPI a time that grows with their number times the world's.
+// A topology's `flag` is the argument that allows it to reorder them.
+static bool keeps_members(const struct call *c, word handle, const struct comm *parent) {
+    int size = 0;
+    return c->shape->flag && !(int)c->a[c->shape->flag] && parent->local &&
+           abi.Comm_size(handle, &size) == 0 && size == TABLES.groups[parent->local - 1].size;
+}
+
 static void add_child(const struct call *c, const struct envelope *creation) {
     word handle = handle_in(c, c->shape->result);
     if (handle == abi.comm_null || !creation->comm)
@@ -46,7 +54,8 @@ static void add_child(const struct call *c, const struct envelope *creation) {
     struct comm child = {.kind = parent->kind, .local = parent->local, .remote = parent->remote};
     switch (c->shape->variant) {
     case SUBSET:
-        child = ask_members(handle);
+        if (!keeps_members(c, handle, parent))
+            child = ask_members(handle);
         break;
     case WINDOW:
         child.kind = COMM_WINDOW;
@@ -130,17 +139,19 @@ static int set_name(struct call *c) {
 }
 
 #define CREATES(Name, n, how) WRAP(Name, n, create, .comm = 1, .result = n, .variant = how)
+#define CREATES_TOPOLOGY(Name, n)                                                                  \
+    WRAP(Name, n, create, .comm = 1, .result = n, .flag = n - 1, .variant = SUBSET)
 
 CREATES(Comm_dup, 2, SAME_MEMBERS)
 CREATES(Comm_dup_with_info, 3, SAME_MEMBERS)
 CREATES(Comm_split, 4, SUBSET)
 CREATES(Comm_split_type, 5, SUBSET)
 CREATES(Comm_create, 3, SUBSET)
-CREATES(Cart_create, 6, SUBSET)
+CREATES_TOPOLOGY(Cart_create, 6)
 CREATES(Cart_sub, 3, SUBSET)
-CREATES(Graph_create, 6, SUBSET)
-CREATES(Dist_graph_create, 9, SUBSET)
-CREATES(Dist_graph_create_adjacent, 10, SUBSET)
+CREATES_TOPOLOGY(Graph_create, 6)
+CREATES_TOPOLOGY(Dist_graph_create, 9)
+CREATES_TOPOLOGY(Dist_graph_create_adjacent, 10)
 CREATES(Intercomm_merge, 3, SUBSET)
 CREATES(File_open, 5, FILE_HANDLE)
 WRAP(Comm_idup, 3, create, .comm = 1, .result = 2, .request = 3, .variant = SAME_MEMBERS)

@@ -168,6 +168,7 @@ struct losses {
     uint32_t comms;
     uint32_t messages;
     uint32_t errors;
+    uint32_t abandoned;
 };
 
 struct mpi_summary {

@@ -1,5 +1,5 @@
 // Under mpi4py a return address says nothing of the script, so the call site is asked of Python,
-// through its stable ABI (3.9 and later).
+// through calls that it has had since 3.9.
 #include "mpi_call.h"
 #include <dlfcn.h>
 #include <pthread.h>
@@ -8,6 +8,10 @@
 static struct {
     int (*Py_IsInitialized)(void);
     void *(*PyGILState_GetThisThreadState)(void);
+    int (*PyGILState_Check)(void);
+    void *(*PyInterpreterState_Main)(void);
+    void *(*PyInterpreterState_ThreadHead)(void *);
+    void *(*PyThreadState_Next)(void *);
     int (*PyGILState_Ensure)(void);
     void (*PyGILState_Release)(int);
     void (*PyErr_Fetch)(void **, void **, void **);
@@ -24,6 +28,8 @@ static struct {
 
 void python_detect(void) {
     mpi_under_python = FIND(Py_IsInitialized) && FIND(PyGILState_GetThisThreadState) &&
+                       FIND(PyGILState_Check) && FIND(PyInterpreterState_Main) &&
+                       FIND(PyInterpreterState_ThreadHead) && FIND(PyThreadState_Next) &&
                        FIND(PyGILState_Ensure) && FIND(PyGILState_Release) && FIND(PyErr_Fetch) &&
                        FIND(PyErr_Restore) && FIND(PyEval_GetFrame) && FIND(PyFrame_GetCode) &&
                        FIND(PyFrame_GetLineNumber) && FIND(PyObject_GetAttrString) &&
@@ -31,8 +37,8 @@ void python_detect(void) {
     dlerror();
 }
 
-// mpi4py takes the interpreter's lock after every call anyway. Any other caller might hold a lock
-// of its own that makes this unsafe, and has a call site of its own.
+// Any other caller might hold a lock of its own that makes it unsafe to take the interpreter's, and
+// has a call site of its own.
 static bool from_mpi4py(word caller) {
     static word verdicts[1024]; // an address, shifted to make room for the answer
     word *slot = &verdicts[caller % COUNT_OF(verdicts)], verdict = LOAD(*slot);
@@ -67,8 +73,17 @@ static word intern(const struct script_site *site) {
     return i < MAX_SCRIPT_SITES ? i + 1 : 0;
 }
 
+// mpi4py has let go of the interpreter's lock. A thread that took it may be blocked in MPI with it,
+// waiting for the answer to this very call.
+static bool may_take_lock(void *thread) {
+    return thread && (!mpi_concurrent || py.PyGILState_Check() ||
+                      (py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == thread &&
+                       !py.PyThreadState_Next(thread)));
+}
+
 word python_site(word caller) {
-    if (!from_mpi4py(caller) || !py.Py_IsInitialized() || !py.PyGILState_GetThisThreadState())
+    if (!from_mpi4py(caller) || !py.Py_IsInitialized() ||
+        !may_take_lock(py.PyGILState_GetThisThreadState()))
         return caller;
     struct script_site site = {0};
     void *exception[3];

@@ -20,6 +20,10 @@ static struct id_record *refresh(struct rdma_cm_id *handle, bool is_new, uint64_
 
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **handle,
                           void *context, enum rdma_port_space space) {
+    if (!REAL_CM(rdma_create_id)) { // the program looked it up by name, and has no librdmacm
+        errno = ENOSYS;
+        return -1;
+    }
     GATE("rdma_create_id");
     int error = REAL_CM(rdma_create_id)(channel, handle, context, space);
     if (!error) {

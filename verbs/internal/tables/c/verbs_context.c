@@ -85,7 +85,7 @@ void *verbs_new_on(struct ibv_context *owner, enum object_kind kind, const void 
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device) {
-    struct ibv_context *handle = REAL(ibv_open_device)(device);
+    struct ibv_context *handle = IF_PRESENT(REAL(ibv_open_device), device);
     if (handle) {
         TABLES_LOCKED;
         adopt(handle);

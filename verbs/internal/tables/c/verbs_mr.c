@@ -27,14 +27,14 @@ static struct ibv_mr *call_real(const struct arguments *a) {
     case PLAIN:
         return REAL(ibv_reg_mr)(a->pd, a->address, a->length, (int)a->access);
     case IOVA:
-        return REAL_AT("IBVERBS_1.7", ibv_reg_mr_iova)(a->pd, a->address, a->length, a->iova,
-                                                       (int)a->access);
+        return IF_PRESENT(REAL_AT("IBVERBS_1.7", ibv_reg_mr_iova), a->pd, a->address, a->length,
+                          a->iova, (int)a->access);
     case IOVA2:
-        return REAL_AT("IBVERBS_1.8", ibv_reg_mr_iova2)(a->pd, a->address, a->length, a->iova,
-                                                        a->access);
+        return IF_PRESENT(REAL_AT("IBVERBS_1.8", ibv_reg_mr_iova2), a->pd, a->address, a->length,
+                          a->iova, a->access);
     default:
-        return REAL_AT("IBVERBS_1.12", ibv_reg_dmabuf_mr)(a->pd, a->offset, a->length, a->iova,
-                                                          a->fd, (int)a->access);
+        return IF_PRESENT(REAL_AT("IBVERBS_1.12", ibv_reg_dmabuf_mr), a->pd, a->offset, a->length,
+                          a->iova, a->fd, (int)a->access);
     }
 }
 
@@ -121,7 +121,9 @@ static void end_registering(const bool *unused) {
 }
 
 static struct ibv_mr *register_memory(const struct arguments *a, uint64_t site) {
-    if (registering)
+    // A program that takes its functions from dlvsym, as NCCL does, gets here through libibverbs
+    // alone. The probe has not seen its PD, and would not see the registration end.
+    if (registering || !verbs_context_of(a->pd->context))
         return call_real(a);
     GATE("ibv_reg_mr");
     bool outermost ON_EXIT(end_registering) = registering = true;

@@ -1,11 +1,6 @@
 // Polling and arming, and the order in which a program does them.
 #include "verbs_queue.h"
 
-static struct poller {
-    __typeof__(((struct ibv_cq_ex *)0)->start_poll) start;
-    __typeof__(((struct ibv_cq_ex *)0)->next_poll) next;
-} pollers[MAX_CQS];
-
 void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64_t outer_site) {
     STORE(cq->last_step, kind);
     struct cq_step *step = &cq->steps[(ATOMIC_ADD(cq->step_count, 1) - 1) % RECENT_STEPS];
@@ -19,18 +14,11 @@ void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64
 // Without optimisation, ibv_poll_cq and its like are functions in the program, and the line that
 // matters is in their caller. Such code keeps frame pointers, and those frames are tiny. From any
 // other caller this gives rubbish, which the reader has no reason to use.
-static __attribute__((noinline, no_sanitize_address, no_sanitize_thread)) void
-step_from(struct cq_record *cq, enum step_kind kind, const uint64_t *frame) {
+__attribute__((noinline, no_sanitize_address, no_sanitize_thread)) void
+verbs_step_from(struct cq_record *cq, enum step_kind kind, const uint64_t *frame) {
     uint64_t outer = frame[0];
     bool near = outer % sizeof outer == 0 && outer - ADDRESS(frame) <= 96;
     verbs_step(cq, kind, frame[1], near ? POINTER(const uint64_t *, outer)[1] : 0);
-}
-
-// A poll is noted before it is made: only one that began after an arm closes the window.
-HOT void note_poll(struct cq_record *cq, const void *frame) {
-    if (unlikely(LOAD(cq->last_step) != STEP_POLL))
-        step_from(cq, STEP_POLL, frame);
-    STORE(cq->last_poll, probe_tick());
 }
 
 HOT uint64_t number_key(const struct cq_record *cq, uint32_t qpn) {
@@ -46,12 +34,31 @@ HOT struct qp_record *qp_of(const struct cq_record *cq, uint32_t qpn) {
     return key ? qp_at(key) : NULL;
 }
 
-static COLD void note_failure(struct cq_record *cq, const struct ibv_wc *wc) {
+HOT bool take(uint32_t *lock, bool patient) {
+    return patient ? spin_lock(lock) != NULL : try_lock(lock);
+}
+
+static bool retire_failure(struct cq_record *cq, struct qp_record *qp, uint64_t wr_id,
+                           bool patient) {
+    if (!take(&qp->sends.lock, patient))
+        return false;
+    uint32_t *sends ON_EXIT(spin_unlock) = &qp->sends.lock;
+    uint32_t *recvs = &POINTER(struct work_queue *, qp->recv_queue)->lock;
+    if (!take(recvs, patient))
+        return false;
+    bool is_recv = verbs_retire_failure(qp, cq->object.id, wr_id);
+    if (ring_is_on())
+        verbs_record_completion(qp, RING_FAILED, is_recv);
+    spin_unlock(&recvs);
+    return true;
+}
+
+// Unless they are patient, this and note_success do nothing and return false if a queue is locked.
+static COLD bool note_failure(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
     struct failure failure = {wc->wr_id, probe_tick(), wc->status, wc->vendor_err, wc->qp_num};
     struct qp_record *qp = qp_of(cq, wc->qp_num);
-    bool is_recv = qp && verbs_retire_failure(qp, cq->object.id, wc->wr_id);
-    if (qp && ring_is_on())
-        verbs_record_completion(qp, RING_FAILED, is_recv);
+    if (qp && !retire_failure(cq, qp, wc->wr_id, patient))
+        return false;
     TABLES_LOCKED;
     if (cq->errors == 0)
         cq->first_failure = failure;
@@ -60,21 +67,30 @@ static COLD void note_failure(struct cq_record *cq, const struct ibv_wc *wc) {
     if (qp && (!qp->failure.status ||
                (qp->failure.status == IBV_WC_WR_FLUSH_ERR && wc->status != IBV_WC_WR_FLUSH_ERR)))
         qp->failure = failure;
+    return true;
 }
 
-HOT void note_success(struct cq_record *cq, uint32_t qpn, unsigned opcode, uint64_t wr_id) {
-    struct qp_record *qp = qp_of(cq, qpn);
-    if (unlikely(!qp))
-        return;
-    if (opcode < IBV_WC_RECV) {
-        retire_send(&qp->sends);
-        if (ring_is_on())
-            verbs_record_completion(qp, RING_COMPLETED, false);
-    } else if (likely(opcode <= IBV_WC_RECV_RDMA_WITH_IMM)) {
-        retire_recv(POINTER(struct work_queue *, qp->recv_queue), wr_id);
-        if (ring_is_on())
-            verbs_record_completion(qp, RING_COMPLETED, true);
-    }
+HOT bool note_success(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
+    struct qp_record *qp = qp_of(cq, wc->qp_num);
+    if (unlikely(!qp || wc->opcode > IBV_WC_RECV_RDMA_WITH_IMM))
+        return true;
+    bool is_recv = wc->opcode >= IBV_WC_RECV;
+    struct work_queue *queue = is_recv ? POINTER(struct work_queue *, qp->recv_queue) : &qp->sends;
+    if (!take(&queue->lock, patient))
+        return false;
+    if (is_recv)
+        retire_recv(queue, wc->wr_id);
+    else
+        retire_send(queue);
+    if (ring_is_on())
+        verbs_record_completion(qp, RING_COMPLETED, is_recv);
+    RELEASE(queue->lock, 0);
+    return true;
+}
+
+bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
+    return likely(wc->status == IBV_WC_SUCCESS) ? note_success(cq, wc, patient)
+                                                : note_failure(cq, wc, patient);
 }
 
 static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
@@ -89,9 +105,9 @@ GENERAL_PATH int note_completions(struct cq_record *cq, int found, const struct 
     uint64_t good = (unsigned)found;
     for (const struct ibv_wc *end = wc + found; wc != end; wc++) {
         if (likely(wc->status == IBV_WC_SUCCESS)) {
-            note_success(cq, wc->qp_num, wc->opcode, wc->wr_id);
+            note_success(cq, wc, true);
         } else {
-            note_failure(cq, wc);
+            note_failure(cq, wc, true);
             good--;
         }
     }
@@ -155,45 +171,6 @@ int verbs_poll_cq(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
     return poll_noted(cq, handle, wanted, wc);
 }
 
-static int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int error) {
-    STORE(cq->undrained, error == 0);
-    if (error)
-        return error;
-    uint32_t qpn = handle->read_qp_num(handle);
-    if (likely(handle->status == IBV_WC_SUCCESS)) {
-        note_success(cq, qpn, handle->read_opcode(handle), handle->wr_id);
-        ATOMIC_ADD(cq->completions, 1);
-    } else {
-        note_failure(cq, &(struct ibv_wc){.wr_id = handle->wr_id,
-                                          .status = handle->status,
-                                          .vendor_err = handle->read_vendor_err(handle),
-                                          .qp_num = qpn});
-    }
-    return 0;
-}
-
-static int start_poll(struct ibv_cq_ex *handle, struct ibv_poll_cq_attr *attr) {
-    GATE("ibv_start_poll");
-    struct cq_record *cq = verbs_find(KIND_CQ, handle);
-    note_poll(cq, __builtin_frame_address(0));
-    return note_current(cq, handle, pollers[cq - TABLES.cqs].start(handle, attr));
-}
-
-static int next_poll(struct ibv_cq_ex *handle) {
-    struct cq_record *cq = verbs_find(KIND_CQ, handle);
-    return note_current(cq, handle, pollers[cq - TABLES.cqs].next(handle));
-}
-
-void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle) {
-    if (!handle->start_poll || !handle->read_qp_num) {
-        cq->object.blind |= BLIND_UNSUPPORTED;
-        return;
-    }
-    pollers[cq - TABLES.cqs] = (struct poller){handle->start_poll, handle->next_poll};
-    handle->start_poll = start_poll;
-    handle->next_poll = next_poll;
-}
-
 int verbs_arm_cq(struct ibv_cq *handle, int solicited_only) {
     GATE("ibv_req_notify_cq");
     struct cq_record *cq = verbs_find(KIND_CQ, handle);
@@ -203,7 +180,7 @@ int verbs_arm_cq(struct ibv_cq *handle, int solicited_only) {
     // less does not narrow an arm that is in force.
     uint8_t before = LOAD(cq->armed);
     STORE(cq->armed, solicited_only && before != ARMED_ALL ? ARMED_SOLICITED : ARMED_ALL);
-    step_from(cq, STEP_ARM, __builtin_frame_address(0));
+    verbs_step_from(cq, STEP_ARM, __builtin_frame_address(0));
     int error = POINTER(__typeof__(&verbs_arm_cq), cq->real_arm)(handle, solicited_only);
     if (error)
         STORE(cq->armed, before);

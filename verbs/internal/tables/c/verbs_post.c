@@ -90,7 +90,8 @@ GENERAL_PATH int finish_recvs(struct work_queue *queue, struct ibv_recv_wr *wr,
 HOT int post_locked_sends(struct qp_record *qp, struct ibv_qp *handle, struct ibv_send_wr *wr,
                           struct ibv_send_wr **bad) {
     struct work_queue *queue = &qp->sends;
-    int error = POINTER(post_send_function, qp->real_post_send)(handle, wr, bad);
+    int error =
+        HOLDING(&queue->lock, POINTER(post_send_function, qp->real_post_send)(handle, wr, bad));
     if (unlikely(error) || !IS_PLAIN(queue, wr) || !has_data(wr) || ring_is_on())
         return finish_sends(qp, wr, bad, error);
     describe_send(request_at(queue, queue->head++), qp, wr, 1);
@@ -115,12 +116,10 @@ GENERAL_PATH int post_send(struct ibv_qp *handle, struct ibv_send_wr *wr,
         return verbs_real_ops(handle->context)->post_send(handle, wr, bad);
     // Between ibv_wr_start and ibv_wr_complete another thread has the provider's lock, and will
     // want the queue's.
-    uint32_t *builder = qp->extended ? spin_lock(verbs_builder_lock(qp)) : NULL;
+    uint32_t *builder ON_EXIT(spin_unlock) =
+        qp->extended ? spin_lock(verbs_builder_lock(qp)) : NULL;
     spin_lock(&qp->sends.lock);
-    int error = post_locked_sends(qp, handle, wr, bad);
-    if (builder)
-        spin_unlock(&builder);
-    return error;
+    return post_locked_sends(qp, handle, wr, bad);
 }
 
 int verbs_post_send(struct ibv_qp *handle, struct ibv_send_wr *wr, struct ibv_send_wr **bad) {
@@ -133,7 +132,8 @@ int verbs_post_send(struct ibv_qp *handle, struct ibv_send_wr *wr, struct ibv_se
 
 HOT int post_locked_recvs(struct qp_record *qp, struct ibv_qp *handle, struct ibv_recv_wr *wr,
                           struct ibv_recv_wr **bad) {
-    int error = POINTER(post_recv_function, qp->real_post_recv)(handle, wr, bad);
+    int error =
+        HOLDING(&qp->recvs.lock, POINTER(post_recv_function, qp->real_post_recv)(handle, wr, bad));
     return end_recvs(&qp->recvs, wr, bad, error);
 }
 
@@ -161,6 +161,7 @@ int verbs_post_srq_recv(struct ibv_srq *handle, struct ibv_recv_wr *wr, struct i
     if (unlikely(!srq))
         return verbs_real_ops(handle->context)->post_srq_recv(handle, wr, bad);
     spin_lock(&srq->recvs.lock);
-    int error = POINTER(post_srq_function, srq->real_post)(handle, wr, bad);
+    int error =
+        HOLDING(&srq->recvs.lock, POINTER(post_srq_function, srq->real_post)(handle, wr, bad));
     return end_recvs(&srq->recvs, wr, bad, error);
 }

@@ -33,6 +33,8 @@ extern verbs_section verbs_shared;
     })
 #define REAL(name) REAL_AT("IBVERBS_1.1", name)
 #define REAL_CM(name) REAL_AT("RDMACM_1.0", name)
+// For a call that a program may look up by name, and so find although its library lacks it.
+#define IF_PRESENT(real, ...) (real ? real(__VA_ARGS__) : (errno = ENOSYS, NULL))
 #define GATE(name) probe_gate(GATE_VERB, name)
 
 // verbs_objects.c

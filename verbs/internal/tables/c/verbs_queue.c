@@ -93,7 +93,6 @@ void verbs_retire_recv_out_of_order(struct work_queue *queue, uint64_t wr_id) {
 
 // A failed send completes even if it is unsignalled, and those before it have succeeded.
 static bool retire_failed_send(struct work_queue *queue, uint64_t wr_id, bool certain) {
-    QUEUE_LOCKED(queue);
     uint64_t position = position_of(queue, wr_id);
     if (position != queue->head) {
         queue->tail = position + 1;
@@ -106,7 +105,6 @@ static bool retire_failed_send(struct work_queue *queue, uint64_t wr_id, bool ce
 }
 
 static bool holds(struct work_queue *queue, uint64_t wr_id, bool as_oldest) {
-    QUEUE_LOCKED(queue);
     uint64_t position = position_of(queue, wr_id);
     return position != queue->head && (!as_oldest || position == queue->tail);
 }

@@ -17,14 +17,25 @@ void verbs_wait_for_lock(uint32_t *lock);
 void verbs_lose_oldest(struct work_queue *queue);
 void verbs_retire_lost_send(struct work_queue *queue);
 void verbs_retire_recv_out_of_order(struct work_queue *queue, uint64_t wr_id);
-// Returns whether the request was a receive.
+// Needs the locks of both queues. Returns whether the request was a receive.
 bool verbs_retire_failure(struct qp_record *qp, uint32_t cq, uint64_t wr_id);
 
-// For when the event ring is on. The first two need the queue's lock, and record its newest
+// For when the event ring is on. They need the queue's lock. The first two record its newest
 // requests.
 void verbs_record_sends(const struct qp_record *qp, uint32_t count);
 void verbs_record_recv(const struct work_queue *queue);
 void verbs_record_completion(struct qp_record *qp, enum ring_kind kind, bool is_recv);
+
+// verbs_poll.c
+void verbs_step_from(struct cq_record *cq, enum step_kind kind, const uint64_t *frame);
+bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool patient);
+
+// A poll is noted before it is made: only one that began after an arm closes the window.
+HOT void note_poll(struct cq_record *cq, const void *frame) {
+    if (unlikely(LOAD(cq->last_step) != STEP_POLL))
+        verbs_step_from(cq, STEP_POLL, frame);
+    STORE(cq->last_poll, probe_tick());
+}
 
 HOT bool try_lock(uint32_t *lock) {
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
@@ -43,8 +54,18 @@ HOT uint32_t *spin_lock(uint32_t *lock) {
 }
 
 HOT void spin_unlock(uint32_t *const *lock) {
-    RELEASE(**lock, 0);
+    if (*lock)
+        RELEASE(**lock, 0);
 }
+
+// Makes a call with a lock held, and releases that only if the thread is cancelled in it.
+#define HOLDING(lock, call)                                                                        \
+    ({                                                                                             \
+        uint32_t *at_risk ON_EXIT(spin_unlock) = lock;                                             \
+        int outcome = call;                                                                        \
+        at_risk = NULL;                                                                            \
+        outcome;                                                                                   \
+    })
 
 #define QUEUE_LOCKED(queue) uint32_t *held ON_EXIT(spin_unlock) = spin_lock(&(queue)->lock)
 
@@ -90,8 +111,8 @@ HOT void retire_recorded_send(struct work_queue *queue) {
     queue->strays++;
 }
 
+// This and retire_recv need the queue's lock.
 HOT void retire_send(struct work_queue *queue) {
-    QUEUE_LOCKED(queue);
     if (unlikely(queue->lost))
         verbs_retire_lost_send(queue);
     else
@@ -103,7 +124,6 @@ HOT bool knows_oldest(const struct work_queue *queue) {
 }
 
 HOT void retire_recv(struct work_queue *queue, uint64_t wr_id) {
-    QUEUE_LOCKED(queue);
     if (knows_oldest(queue) && likely(request_at(queue, queue->tail)->wr_id == wr_id))
         queue->tail++;
     else

@@ -20,8 +20,7 @@ void verbs_record_recv(const struct work_queue *queue) {
     record_on_recvs(RING_POSTED, queue, queue->head);
 }
 
-static uint64_t finished(struct work_queue *queue) {
-    QUEUE_LOCKED(queue);
+static uint64_t finished(const struct work_queue *queue) {
     return queue->tail - queue->lost;
 }
 
