@@ -104,7 +104,7 @@ type Request struct {
 	Buffered    bool // a send that needs no receiver to complete
 	Cancelled   bool
 	Exclusive   bool // of a lock
-	Granted     bool // the call that asked for the lock has returned
+	Granted     bool // the call that asked for the lock has returned, or MPI_Mprobe has taken the message
 }
 
 // CommID names a communicator, window or file, and is the same on all its members.

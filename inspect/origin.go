@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -56,14 +57,12 @@ func (f Frame) Origin() Origin {
 }
 
 // MPICall returns the outermost MPI call on the stack, and the program's frame that made it. Outside
-// MPI the name is empty, and the frame is the program's innermost.
+// MPI the name is empty, and the frame is the program's innermost. Where MPI has called back into the
+// program, only the callback counts.
 func (s Stack) MPICall() (name string, site Frame) {
-	from := 0
-	for i, f := range s.Frames {
-		call := mpiCallName(f)
-		if call != "" && (f.Origin() != ProgramCode || strings.HasPrefix(f.Function, "PMPI_") || f.Function == call && f.Line == 0) {
-			name, from = call, i+1
-		}
+	name, from := s.outermostCall()
+	if callback := s.callback(from); callback >= 0 {
+		return Stack{Frames: s.Frames[:callback+1]}.MPICall()
 	}
 	frames := s.Frames[from:]
 	for i, f := range frames {
@@ -79,6 +78,39 @@ func (s Stack) MPICall() (name string, site Frame) {
 		return name, f
 	}
 	return name, Frame{}
+}
+
+// outermostCall also returns the index of the frame that made the call.
+func (s Stack) outermostCall() (name string, caller int) {
+	for i, f := range s.Frames {
+		call := mpiCallName(f)
+		if call != "" && (f.Origin() != ProgramCode || strings.HasPrefix(f.Function, "PMPI_") || f.Function == call && f.Line == 0) {
+			name, caller = call, i+1
+		}
+	}
+	return name, caller
+}
+
+// callback returns the index of the program's outermost frame inside an MPI call, or -1. The libraries
+// that MPI is built on are too many to know by name, so a frame counts only in the executable or in a
+// library of the callers. A signal handler, or a part of the progress engine, leaves the call waiting.
+func (s Stack) callback(caller int) int {
+	for i := caller - 2; i >= 0; i-- {
+		switch f := s.Frames[i]; {
+		case f.Function == "<signal handler called>" || f.Function == "opal_progress" || f.Function == "ucp_worker_progress":
+			return -1
+		case f.Origin() != ProgramCode || f.Library == "" || f.Library == s.Frames[caller-1].Library:
+		case !strings.Contains(f.Library, ".so") || slices.ContainsFunc(s.Frames[caller:], func(outer Frame) bool { return outer.Library == f.Library }):
+			return i
+		}
+	}
+	return -1
+}
+
+// InCallback reports whether MPI has called back into the program, as to a reduction's operator.
+func (s Stack) InCallback() bool {
+	_, caller := s.outermostCall()
+	return s.callback(caller) >= 0
 }
 
 // mpiCallName gives the standard's name for the many symbols under which a call appears.

@@ -32,7 +32,7 @@ const (
 // Where returns the position of one thread of a rank.
 func (s *Snapshot) Where(r *Rank, t *Thread) Position {
 	var p Position
-	if t.Call != nil && (t.InCall() || !r.Trend.Known) {
+	if t.Call != nil && (t.InCall() || !r.Trend.Known) && !s.LeftCall(t) {
 		p.Call, p.Site = t.Call.Name, t.Call.Site
 	} else if seen := r.SeenCall(t.TID); seen != nil {
 		p.Call, p.Site = seen.Call.Name, seen.Call.Site
@@ -46,6 +46,20 @@ func (s *Snapshot) Where(r *Rank, t *Thread) Position {
 	}
 	p.Activity = activity(r, t, p.Call != "")
 	return p
+}
+
+// LeftCall reports whether a thread runs the program's code, though the probe has had it in one MPI
+// call through the window: MPI has called back, or the program has jumped out.
+func (s *Snapshot) LeftCall(t *Thread) bool {
+	stack := s.Stacks[t.Stack]
+	if !t.Trend.Unchanged || t.Call == nil || t.Call.Waits == Polls || len(stack.Frames) == 0 {
+		return false
+	}
+	if stack.InCallback() {
+		call, _ := stack.MPICall()
+		return call == ""
+	}
+	return stack.Truncated == "" && !slices.ContainsFunc(stack.Frames, func(f Frame) bool { return f.Origin() == MPICode || f.Origin() == ProbeCode })
 }
 
 func activity(r *Rank, t *Thread, inMPI bool) Activity {

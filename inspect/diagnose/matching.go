@@ -39,7 +39,7 @@ func (a *analysis) inbox(receiver int) *inbox {
 	}
 	requests := a.at(receiver).MPI.Requests
 	for i := range requests {
-		if takesMessages(requests[i].Op) {
+		if takesMessages(requests[i].Op) && !requests[i].Granted {
 			box.match(i, &requests[i])
 		}
 	}
@@ -177,7 +177,45 @@ func (a *analysis) needOfSend(r *rankState, index int) need {
 	if b != nil && a.sentAfter(r, index) < b.count-b.takers {
 		return unmatched
 	}
+	if b == nil && isOnlyProbed(a.at(request.Peer).MPI.Requests, sent) {
+		return need{strength: soft, on: unmatched.on}
+	}
 	return need{strength: moving, on: unmatched.on}
+}
+
+// isOnlyProbed reports whether MPI_Mprobe has taken such a message, and no MPI_Mrecv is under way.
+func isOnlyProbed(requests []inspect.Request, sent envelope) bool {
+	return slices.ContainsFunc(requests, func(q inspect.Request) bool { return q.Op == inspect.Probe && q.Granted && patternOf(&q) == sent }) &&
+		!slices.ContainsFunc(requests, func(q inspect.Request) bool { return q.Op == inspect.Transfer })
+}
+
+// needsOfDetach takes any message of the rank's that has not been received for a buffered one. With
+// one that may be on its way, nothing is known.
+func (a *analysis) needsOfDetach(r *rankState) (needs []need) {
+	for _, channel := range r.MPI.Ledger {
+		if len(channel.Sent) == 0 {
+			continue
+		}
+		peer := a.at(channel.Peer)
+		if !peer.observed() || a.commState(channel.Peer, channel.Comm) == nil ||
+			slices.ContainsFunc(peer.MPI.Requests, func(q inspect.Request) bool { return q.Op == inspect.Transfer || q.Op == inspect.Probe && q.Granted }) {
+			return []need{{strength: opaque}}
+		}
+		for _, b := range a.inbox(channel.Peer).backlogs {
+			switch {
+			case b.from != r.Rank.Rank || b.comm != channel.Comm:
+			case b.takers > 0 || b.tag == unreadTag:
+				return []need{{strength: opaque}}
+			default:
+				send := &inspect.Request{Op: inspect.Send, Call: "the send", Site: b.site, Comm: b.comm, Peer: channel.Peer, Tag: b.tag}
+				needs = append(needs, need{strength: soft, on: a.one(channel.Peer), request: send})
+			}
+		}
+	}
+	if needs == nil {
+		return []need{{strength: opaque}}
+	}
+	return needs
 }
 
 // sentAfter is at most how many messages with the same envelope followed a send.

@@ -185,7 +185,7 @@ func (a *analysis) proveThread(p *proof, r *rankState, t *inspect.Thread, thread
 		}
 	}
 	p.doubt(n, func() string {
-		if t == &r.Threads[0] {
+		if t == &r.Threads[0] && len(r.waits) == 0 {
 			return fmt.Sprintf("rank %d %s, and may go on", r.Rank.Rank, a.doing(r, t))
 		}
 		return fmt.Sprintf("thread %d of rank %d %s, and may yet call MPI", t.TID, r.Rank.Rank, a.doing(r, t))

@@ -78,6 +78,7 @@ func (a *analysis) factionsOf(m *meeting) []faction {
 // factionsIn splits a cycle by collective, if it consists of nothing else.
 func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 	var factions []faction
+	var keys []meetingKey
 	seen := map[meetingKey]bool{}
 	for rank := range cycle.All() {
 		for _, w := range a.ranks[rank].waits {
@@ -86,7 +87,7 @@ func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 					return nil
 				}
 				if key := (meetingKey{n.request.Comm, n.request.Ordinal}); !seen[key] {
-					seen[key] = true
+					seen[key], keys = true, append(keys, key)
 					f := faction{ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: n.request.Call, site: n.request.Site}
 					if comm := a.Comms[key.comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
 						f.what = " on " + a.CommName(key.comm)
@@ -94,6 +95,23 @@ func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 					factions = append(factions, f)
 				}
 			}
+		}
+	}
+	if len(factions) != 2 {
+		return factions
+	}
+	if factions[0].what == factions[1].what && keys[0].comm != keys[1].comm {
+		fewer := &factions[0]
+		if factions[1].ranks.Len() < fewer.ranks.Len() {
+			fewer = &factions[1]
+		}
+		fewer.what = " on another communicator"
+	}
+	// Only the members of both communicators had a choice.
+	for i := range factions {
+		other := a.Comms[keys[1-i].comm]
+		if chose := factions[i].ranks.Without(factions[i].ranks.Without(other.Members)); !other.Foreign && len(chose) > 0 {
+			factions[i].ranks = chose
 		}
 	}
 	return factions

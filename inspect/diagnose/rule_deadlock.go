@@ -22,11 +22,17 @@ func deadlocks(a *analysis) {
 				f.Summary += fmt.Sprintf(", in %s%s and %s%s", sites[0].Call, at(sites[0].Frame), sites[1].Call, at(sites[1].Frame))
 			}
 			f.Summary += "."
-			if ring := a.ring(cycle); len(ring) > 2 {
+			f.Advice = a.deadlockAdvice(cycle)
+			if loose := a.where(func(r *rankState) bool {
+				return cycle.Contains(r.Rank.Rank) && slices.ContainsFunc(r.waits, (*wait).isLoose)
+			}); len(loose) > 0 {
+				f.Summary = strings.Replace(f.Summary, " wait for each other", " seem to wait for each other", 1)
+				f.say("Whom %s for cannot be seen without the probe, so this is a guess.", subject(loose, "waits", "wait"))
+				f.Advice = "Compare the peer, tag and communicator of each of these calls with those of its counterpart."
+			} else if ring := a.ring(cycle); len(ring) > 2 {
 				f.say("The cycle: %s.", strings.Join(ring, " -> "))
 			}
 			a.describeWaits(f, cycle)
-			f.Advice = a.deadlockAdvice(cycle)
 		}
 		found = append(found, f)
 	}

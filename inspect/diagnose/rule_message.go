@@ -58,7 +58,7 @@ func (a *analysis) messageMismatch(w *wait, n need, stray *backlog) finding {
 		witnesses: inspect.NewRankSet(receiver),
 	}
 	site := wanted.Site
-	if site.Line == 0 && wanted.Call == w.thread.Call.Name {
+	if site.Line == 0 {
 		site = a.Where(w.rank.Rank, w.thread).Site
 	}
 	f.Sites = []inspect.Site{

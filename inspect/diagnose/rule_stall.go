@@ -20,7 +20,7 @@ func transportStalls(a *analysis) {
 			}
 			for _, n := range w.needsOf(moving) {
 				if n.request == nil || n.request.Call == "MPI_Intercomm_create" || !a.allIdle(n.on) {
-					continue // MPI_Intercomm_create also waits for the other group, unseen
+					continue // MPI_Intercomm_create also waits for the rest of the other group, unseen
 				}
 				if stalled = append(stalled, rank); example == nil {
 					example = w

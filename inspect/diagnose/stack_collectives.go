@@ -32,6 +32,9 @@ func (s *stackWaits) eachCollective(waiting []*wait, visit func(rank int, q *ins
 
 // commOf guesses an unknown communicator from the other ranks in that call, or else takes the world.
 func (s *stackWaits) commOf(q *inspect.Awaited) inspect.CommID {
+	if s.Comms[q.Comm].Origin == "an unseen call" { // MPICH's handles of one communicator can differ
+		return s.unnamed[callAt{q.Call, q.Site}]
+	}
 	if q.Comm != 0 {
 		return q.Comm
 	}
@@ -42,13 +45,16 @@ func (s *stackWaits) commOf(q *inspect.Awaited) inspect.CommID {
 }
 
 func (s *stackWaits) gatherMeetings(waiting []*wait) {
-	s.homes, s.partners = map[callAt]inspect.CommID{}, map[*meeting]inspect.RankSet{}
+	s.homes, s.unnamed, s.partners = map[callAt]inspect.CommID{}, map[callAt]inspect.CommID{}, map[*meeting]inspect.RankSet{}
 	s.eachCollective(waiting, func(_ int, q *inspect.Awaited) {
 		if q.Comm != 0 {
 			s.homes[callAt{q.Call, q.Site}] = q.Comm
 		}
-		if s.Comms[q.Comm].Origin == "MPI_Init" {
+		switch s.Comms[q.Comm].Origin {
+		case "MPI_Init":
 			s.homes[callAt{}] = q.Comm
+		case "an unseen call":
+			s.unnamed[callAt{q.Call, q.Site}] = q.Comm
 		}
 	})
 	if s.collectives.byKey == nil {
@@ -112,6 +118,13 @@ func (s *stackWaits) needOfSeenCollective(w *wait, q *inspect.Awaited) need {
 // awaitedBy returns the ranks that keep one side of a meeting from finishing.
 func (s *stackWaits) awaitedBy(m *meeting, own *side) *target {
 	others := m.inside.ranks.Without(inspect.NewRankSet(own.ranks...))
+	// One in a callback is most likely in its operator, and those in later calls have got past it.
+	if working := slices.DeleteFunc(slices.Collect(m.absent.All()), func(rank int) bool {
+		r := s.ranks[rank].Rank
+		return r == nil || s.Position(r).Call != "" || !s.Stacks[s.Lead(r).Stack].InCallback()
+	}); len(working) > 0 {
+		return &target{ranks: inspect.NewRankSet(working...)}
+	}
 	if comm, known := s.Comms[m.comm]; known && comm.Foreign && len(m.absent) > 0 {
 		return &target{ranks: m.absent, any: true} // its members are unknown
 	}

@@ -82,6 +82,7 @@ type stackWaits struct {
 	// partners are the ranks that the algorithm of each collective needs something from.
 	partners map[*meeting]inspect.RankSet
 	homes    map[callAt]inspect.CommID
+	unnamed  map[callAt]inspect.CommID // the same, of those whose members are unknown
 }
 
 type posted struct {

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -112,16 +111,7 @@ func (a *analysis) staysInCall(r *rankState, t *inspect.Thread) bool {
 	case t.Call.Waits == inspect.Polls:
 		return t.Trend.Unchanged
 	}
-	return t.Trend.Unchanged && !a.jumpedOut(t)
-}
-
-// jumpedOut reports whether the stack belies the probe, as after an error handler threw an
-// exception through it.
-func (a *analysis) jumpedOut(t *inspect.Thread) bool {
-	stack := a.Stacks[t.Stack]
-	return len(stack.Frames) > 0 && stack.Truncated == "" && !slices.ContainsFunc(stack.Frames, func(f inspect.Frame) bool {
-		return f.Origin() == inspect.MPICode || f.Origin() == inspect.ProbeCode
-	})
+	return t.Trend.Unchanged && !a.LeftCall(t)
 }
 
 func (a *analysis) readWait(r *rankState, t *inspect.Thread) *wait {
@@ -141,6 +131,9 @@ func (a *analysis) readWait(r *rankState, t *inspect.Thread) *wait {
 			n.request = request
 			w.needs = append(w.needs, n)
 		}
+	}
+	if strings.HasPrefix(t.Call.Name, "MPI_Buffer_detach") {
+		w.needs = a.needsOfDetach(r)
 	}
 	if t.Call.Unknown > 0 || t.Call.Waits == inspect.Unmodelled {
 		w.needs = append(w.needs, need{strength: opaque})

@@ -61,6 +61,8 @@ func whereabouts(p inspect.Position, t *inspect.Thread) string {
 		return "gone"
 	case p.Activity == inspect.IsHeld:
 		return "held by mpistuck" + at(p.Site)
+	case p.Activity == inspect.IsStopped && p.Call == "":
+		return "stopped outside MPI" + at(p.Site)
 	case p.Activity == inspect.Works:
 		return "busy communicating with others"
 	case p.Call != "" && (t.Call == nil || t.Call.Waits == inspect.Unmodelled) && t.Sequence != 0:

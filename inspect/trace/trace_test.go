@@ -24,6 +24,7 @@ func momentNumber(i int) *inspect.Snapshot {
 	for r := range s.Ranks {
 		s.Ranks[r].MPI.Completed, s.Ranks[r].Trend = uint64(i), inspect.Trend{Known: true, Progressed: true}
 	}
+	s.History.Source = map[string]map[int]string{}
 	s.History.Operations = []inspect.Operation{{Rank: 1, Time: s.Time, Layer: inspect.MPILayer, Name: fmt.Sprint("call ", i, "\xff")}}
 	return s
 }
@@ -214,4 +215,18 @@ func FuzzPatches(f *testing.F) {
 		data := appendFrame(bytes.Clone(opening()), frame{keyFrame, 1, compressor().EncodeAll(key, nil)})
 		readAll(t, appendFrame(data, frame{deltaFrame, 2, compressor().EncodeAll(delta, nil)}))
 	})
+}
+
+func TestASnapshotWithoutSourceLinesIsNotTakenForALiveOne(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace")
+	w, err := Create(path, Options{})
+	must(t, err)
+	must(t, w.Append(simulated.Mismatch(3, 1)))
+	must(t, w.Close())
+	r, err := Open(path)
+	must(t, err)
+	defer func() { _ = r.Close() }()
+	if s, err := r.At(0); err != nil || s.History.Source == nil {
+		t.Errorf("got %+v, %v", s, err)
+	}
 }

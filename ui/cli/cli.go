@@ -15,6 +15,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"mpistuck/ranks"
 	"mpistuck/ui/internal/clean"
@@ -71,9 +72,10 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 		"  mpistuck run -- mpirun -n 64 ./app    start a job with the probe, to see more"
 	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(explainFlag)
 	root.SuggestionsMinimumDistance = 2
 	root.Args = func(c *cobra.Command, args []string) error {
-		if len(args) > 0 && !strings.ContainsAny(args[0], "0123456789") {
+		if len(args) > 0 && !strings.ContainsAny(args[0], "0123456789") && !isTrace(args[0]) {
 			if near := c.SuggestionsFor(args[0]); len(near) > 0 {
 				return fmt.Errorf("there is no command %q (did you mean %q?)", args[0], near[0])
 			}
@@ -98,6 +100,16 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 		manualCommand(),
 	)
 	return root
+}
+
+// explainFlag says what a flag takes, in place of the complaint of Go's parser.
+func explainFlag(_ *cobra.Command, err error) error {
+	if invalid, is := errors.AsType[*pflag.InvalidValueError](err); is {
+		if takes := map[string]string{"int": "a whole number", "duration": "a time with its unit, such as 500ms, 30s or 10m"}[invalid.GetFlag().Value.Type()]; takes != "" {
+			return fmt.Errorf("--%s takes %s, and %q is none", invalid.GetFlag().Name, takes, invalid.GetValue())
+		}
+	}
+	return err
 }
 
 // explain writes an error with its fix, and returns the exit status.

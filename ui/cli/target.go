@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -47,6 +48,9 @@ func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Targ
 		return target, usageError("--pid takes a process id, and %d is none", f.pid)
 	case len(args) > 0 && strings.TrimSpace(args[0]) == "":
 		return target, usageError("the job id is empty; leave it out to mean your only job")
+	case len(args) > 0 && isTrace(args[0]):
+		file := shellquote.Join(args[0])
+		return target, usageError("%s is a recording and no job id; use \"mpistuck replay %s\" or \"mpistuck dump --trace %s\"", file, file, file)
 	case len(args) > 0 && f.pid != 0:
 		return target, usageError("give a job id or --pid, not both")
 	case hosts && hostfile || (hosts || hostfile) && f.pid != 0:
@@ -61,6 +65,11 @@ func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Targ
 		}
 	}
 	return target, err
+}
+
+func isTrace(word string) bool {
+	_, err := os.Stat(word)
+	return err == nil && strings.HasSuffix(word, traceSuffix)
 }
 
 func (f *targetFlags) attach(c *cobra.Command, args []string) (*ranks.Job, error) {

@@ -173,7 +173,7 @@ func (l losses) describe() string {
 		{l.comms, fmt.Sprintf("communicators did not fit the probe's tables of %d", maxComms)},
 		{l.messages, fmt.Sprintf("messages are missing from the ledger (it has %d channels, and cannot follow a freed wildcard receive, or a cancel by another thread)", maxChannels)},
 		{l.errors, "MPI calls returned an error, so their effect is unknown"},
-		{l.abandoned, "MPI calls were left by a jump or an exception, or had a callback that called MPI"},
+		{l.abandoned, "MPI calls were left by a jump, or had a callback that called MPI"},
 	} {
 		if loss.count > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", loss.count, loss.what))

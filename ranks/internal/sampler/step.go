@@ -16,7 +16,7 @@ import (
 )
 
 // ErrNoLines means that a thread has no frame of the program's own code with source lines.
-var ErrNoLines = errors.New("no frame of the program has source lines; build it with -g, or step by instruction")
+var ErrNoLines = errors.New("no frame of the program has source lines: it was built without -g, or has returned from main; step by instruction")
 
 // reholdLimit bounds the stopping of all threads after a step, whose own context may have ended.
 const reholdLimit = 15 * time.Second

@@ -39,37 +39,25 @@ func callAt(s *space.Space, address uint64) (name string, fortran bool) {
 
 func (l *look) sight(t *inspect.Thread, trail *sampler.Trail) *sighting {
 	s := &sighting{Thread: t, trail: trail, memory: l.Memory(trail)}
+	stack := l.stacks[t.Stack]
+	named, site := stack.MPICall()
+	// In a callback the thread works, and waits only in a call of the callback's own.
 	for i, f := range slices.Backward(trail.Frames[:len(trail.Frames)-1]) {
-		if s.call, s.fortran = callAt(l.Space, f.Lookup); s.call != "" {
-			s.signature, s.inner = signatureOf(s.call), i+1
-			s.arguments = func() callsite.Arguments { return l.caller(s, i+1).Arguments(f.Lookup) }
-			_, s.site = l.stacks[t.Stack].MPICall()
+		entry := f.Lookup
+		if named == "" && !stack.InCallback() && l.Space.Frames(entry)[0].Origin() == inspect.MPICode {
+			// The call has jumped to a function of the library's, and left no frame.
+			entry = unwind.Native().Callee(s.memory, trail.Frames[i+1].PC)
+		}
+		if call, fortran := callAt(l.Space, entry); call != "" && (call == named || !stack.InCallback()) {
+			s.call, s.fortran, s.site, s.signature, s.inner = call, fortran, site, signatureOf(call), i+1
+			s.arguments = func() callsite.Arguments { return l.caller(s, i+1).Arguments(entry) }
 			break
 		}
 	}
-	switch {
-	case s.inCallback(l.Space):
-		s.signature = signature{}
-	case s.call == "" && naps(t):
+	if s.call == "" && naps(t) {
 		l.findPoll(s)
 	}
 	return s
-}
-
-// inCallback reports whether MPI has called back into the program, as to a reduction's operator.
-// The thread then works, and does not wait. A signal handler is soon over, and does not count.
-func (s *sighting) inCallback(code *space.Space) bool {
-	for _, f := range slices.Backward(s.trail.Frames[:s.inner]) {
-		frame := code.Frames(f.Lookup)[0]
-		if f.Signal {
-			break
-		}
-		// Libraries that MPI is built on are too many to know by name, so only the executable counts.
-		if frame.Line > 0 && !strings.Contains(frame.Library, ".so") && frame.Library != code.Frames(s.trail.Frames[s.inner-1].Lookup)[0].Library {
-			return true
-		}
-	}
-	return false
 }
 
 func (l *look) caller(s *sighting, frame int) callsite.Caller {

@@ -43,7 +43,7 @@ func TestScrubbing(t *testing.T) {
 	u := replay(t, night()).sees(`12:00:08 .*!.* 9/10`, `STUCK`)
 	u.keys("^").sees(` 1/10`, `PROGRESSING`).keys(". . . . ,").sees(` 4/10`, `STUCK`)
 	u.keys("T").types("12:00:01").keys("enter").sees(` 2/10`).keys("!").sees(` 4/10`)
-	u.keys("T").types("13:00").keys("enter").sees(`runs from 12:00:00 to 12:00:09`)
+	u.keys("T").types("13:00").keys("enter").sees(`13:00 is not in the recording`)
 	u.keys("3").sees(`MPI calls +[▅▄]▇· +0/s`).keys("s").sees(`s is disabled: this is a recording`)
 	u.keys("+ + + + p").sees(`playing 30x`, `ENDED`, `paused`).clicks("━").sees(` 1/10`)
 }

@@ -192,6 +192,8 @@ HOT bool observe(struct call *c) {
 }
 
 // clang-format off
+#define EACH_RELAY(x) \
+    x(0) x(1) x(2) x(3) x(4) x(5) x(6) x(7) x(8) x(9) x(10) x(11) x(12) x(13) x(14) x(15)
 #define LIST_0(item)
 #define LIST_1(item) item(1)
 #define LIST_2(item) LIST_1(item), item(2)

@@ -101,9 +101,21 @@ static int create_from_group(struct call *c) {
     return create_on(c, stand_in(c, members, mix(comm_at(parent)->id, (uint32_t)c->a[3])));
 }
 
+// The two groups' leaders exchange a message, on the communicator and with the tag that they give.
 static int create_intercomm(struct call *c) {
-    self.thread->own[0] = collective_begin(c, comm_find(handle_of(c->a[1])), PEER_NONE, -1);
-    int result = perform(c, WAIT_ALL, 1, 1);
+    int rank = -1;
+    uint16_t local = comm_find(handle_of(c->a[1]));
+    bool leads = local && abi.Comm_rank(handle_of(c->a[1]), &rank) == 0 && rank == (int)c->a[2];
+    struct envelope greeting = {.kind = OP_RECV, .peer = (int)c->a[4], .tag = (int)c->a[5]};
+    if (leads) {
+        greeting.comm = comm_find(handle_of(c->a[3]));
+        ledger_add(greeting.comm, greeting.peer, greeting.tag, DIRECTION_SENT, 1, c->site);
+    }
+    self.thread->own[0] = collective_begin(c, local, PEER_NONE, -1);
+    self.thread->own[1] = greeting;
+    int result = perform(c, WAIT_ALL, 1 + leads, 1);
+    if (result == 0 && leads)
+        ledger_add(greeting.comm, greeting.peer, greeting.tag, DIRECTION_RECEIVED, 1, 0);
     if (result == 0) {
         uint16_t pair = stand_in(c, ask_members(handle_in(c, c->shape->result)), 0);
         struct envelope creation = collective_begin(c, pair, PEER_NONE, -1);

@@ -69,9 +69,27 @@ static int start_persistent(struct call *c) {
     return perform(c, WAIT_UNMODELLED, 0, 0);
 }
 
-// A matching probe takes the message out of the queue, so to the ledger it is the receive.
+// A matching probe takes the message out of the queue, so to the ledger it is the receive. Its
+// sender may have to wait for MPI_Mrecv all the same, so it is listed until then.
+static void hold_message(const struct call *c, struct envelope e, word status) {
+    if (c->shape->variant != MATCHES || e.peer == PEER_NONE)
+        return;
+    if (is_wildcard(&e)) {
+        e.peer = ((const int *)status)[abi.status_source];
+        e.tag = ((const int *)status)[abi.status_tag];
+    }
+    e.flags |= OP_GRANTED;
+    op_add_handle(c, e, handle_at(c->a[c->shape->status - 1], 0));
+}
+
 static int probe(struct call *c) {
-    return await_message(c, describe(c, OP_PROBE, 0, 1), 0, c->shape->variant == MATCHES);
+    struct status spare;
+    struct envelope e = describe(c, OP_PROBE, 0, 1);
+    word status = status_for(c, &e, &spare);
+    int result = await_message(c, e, 0, c->shape->variant == MATCHES);
+    if (result == 0)
+        hold_message(c, e, status);
+    return result;
 }
 
 // A loop may probe for several messages in turn. It is published as one probe that covers them all.
@@ -101,22 +119,28 @@ static int iprobe(struct call *c) {
     bool found = result == 0 && *(int *)c->a[c->shape->flag] && e.peer != PEER_NONE;
     bool consumed = found && c->shape->variant == MATCHES;
     leave_poll(result, found, consumed);
-    if (consumed)
+    if (consumed) {
         ledger_receive(&e, status);
+        hold_message(c, e, status);
+    }
     return result;
 }
 
 static int receive_matched(struct call *c) {
     struct envelope e = {.kind = OP_TRANSFER, .peer = PEER_NONE, .bytes = bytes_of(c, 2, 3)};
+    uint16_t held = c->a[4] ? op_claim(handle_at(c->a[4], 0)) : 0;
+    if (held)
+        op_remove(held);
     if (c->shape->request)
         return start_request(c, e);
     self.thread->own[0] = e;
     return perform(c, WAIT_ALL, 1, 1);
 }
 
-// It waits for buffered messages to leave, and which of those are left cannot be told.
+// It waits for buffered messages to leave. The diagnosis looks for those in the ledger.
 static int detach(struct call *c) {
-    return perform(c, WAIT_UNMODELLED, 0, 0);
+    self.thread->unknown = 0;
+    return perform(c, WAIT_ALL, 0, 0);
 }
 
 WRAP_BOTH(Buffer_detach, 2, detach)

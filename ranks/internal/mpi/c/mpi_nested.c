@@ -1,5 +1,5 @@
 // Calls that arrive while the thread is already in one. Most are MPI's own, or a profiler's. One of
-// the program's means that a callback made it, or that an error handler threw or jumped out of the
+// the program's means that a callback made it, or that a signal handler jumped out of the
 // outer call, which then never ends.
 #include "mpi_call.h"
 #include <link.h>

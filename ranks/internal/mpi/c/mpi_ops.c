@@ -92,6 +92,10 @@ uint16_t op_add_request(const struct call *c, struct envelope envelope) {
             ledger_receive(&envelope, 0);
         return 0;
     }
+    return op_add_handle(c, envelope, handle);
+}
+
+uint16_t op_add_handle(const struct call *c, struct envelope envelope, word handle) {
     uint16_t number = op_add(c, envelope);
     if (number && unlikely(!add_to_index(number, handle))) {
         ATOMIC_ADD(SUMMARY.lost.ops, 1);

@@ -25,6 +25,7 @@ void op_restart(const struct call *c, uint16_t op);
 
 // Enters the operation of a call that returned a request, unless it is over already.
 uint16_t op_add_request(const struct call *c, struct envelope envelope);
+uint16_t op_add_handle(const struct call *c, struct envelope envelope, word handle);
 
 // Finds a request's operation, and keeps other lookups off it until it is removed or let go. MPI
 // may give the handle to another thread as soon as it completes the request.

@@ -63,8 +63,6 @@ HOT int relay(int n) {
 }
 
 // clang-format off
-#define EACH_RELAY(x) \
-    x(0) x(1) x(2) x(3) x(4) x(5) x(6) x(7) x(8) x(9) x(10) x(11) x(12) x(13) x(14) x(15)
 #define DEFINE_RELAY(n) static int relay_##n(void) { return relay(n); }
 #define NAME_RELAY(n) relay_##n,
 EACH_RELAY(DEFINE_RELAY)
