@@ -97,21 +97,37 @@ func (s Stack) outermostCall() (name string, caller int) {
 func (s Stack) callback(caller int) int {
 	for i := caller - 2; i >= 0; i-- {
 		switch f := s.Frames[i]; {
-		case f.Function == "<signal handler called>" || f.Function == "opal_progress" || f.Function == "ucp_worker_progress":
+		case f.Function == "<signal handler called>" || f.isEventLoop():
 			return -1
 		case f.Origin() != ProgramCode || f.Library == "" || f.Library == s.Frames[caller-1].Library:
 		case !strings.Contains(f.Library, ".so") || slices.ContainsFunc(s.Frames[caller:], func(outer Frame) bool { return outer.Library == f.Library }):
+			if nested, _ := (Stack{Frames: s.Frames[:i]}).outermostCall(); nested == "" && slices.ContainsFunc(s.Frames[:i], Frame.isEventLoop) {
+				return -1
+			}
 			return i
 		}
 	}
 	return -1
 }
 
-// InCallback reports whether MPI has called back into the program, as to a reduction's operator.
-func (s Stack) InCallback() bool {
-	_, caller := s.outermostCall()
-	return s.callback(caller) >= 0
+func (f Frame) isEventLoop() bool {
+	switch f.Function {
+	case "opal_progress", "ucp_worker_progress", "poll", "ppoll", "epoll_wait", "epoll_pwait":
+		return true
+	}
+	return false
 }
+
+// CalledBackBy returns the MPI call that has called back into the program, as to a reduction's operator.
+func (s Stack) CalledBackBy() string {
+	if name, caller := s.outermostCall(); s.callback(caller) >= 0 {
+		return name
+	}
+	return ""
+}
+
+// InCallback reports whether there is such a call.
+func (s Stack) InCallback() bool { return s.CalledBackBy() != "" }
 
 // mpiCallName gives the standard's name for the many symbols under which a call appears.
 func mpiCallName(f Frame) string {

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -106,8 +107,10 @@ func (a *analysis) unackedEvent(r *rankState, call inspect.VerbsCall) fault {
 
 func (a *analysis) describeDestroy(f *finding, r *rankState, call inspect.VerbsCall) {
 	rank, within := r.Rank.Rank, ""
-	if t := r.Thread(call.Thread); t != nil && a.Where(r.Rank, t).Call != "" {
-		within = ", inside " + a.Where(r.Rank, t).Call
+	if t := r.Thread(call.Thread); t != nil {
+		if outer := cmp.Or(a.Where(r.Rank, t).Call, a.Stacks[t.Stack].CalledBackBy()); outer != "" {
+			within = ", inside " + outer
+		}
 	}
 	f.show(rank, inspect.StackLayer, uint64(call.Thread), "Thread %d has been in %s%s for %s%s.", call.Thread, call.Name, at(call.Site), span(r.Age(call.Since)), within)
 	object := fmt.Sprintf("%s %d", call.Destroys, call.Object)

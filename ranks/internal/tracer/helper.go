@@ -183,6 +183,8 @@ func (h *helper) keep(s *session, held *hold) func() {
 				held.stepping.Store(0)
 			case j.Op == opLoosen && err == nil:
 				held.stepping.Store(int64(j.Thread.TID))
+			case held.stepping.Load() != 0: // a capture that was queued as the step began has stopped another thread
+				s.detachAllBut(int(held.stepping.Load()))
 			}
 			go h.reply(j.request, capture, err)
 		}
