@@ -55,7 +55,7 @@ type Syscall struct {
 	// Forever is set when the call is known to have no time limit.
 	Forever     bool
 	Descriptors []Descriptor
-	Lock        *Lock // set when a futex wait is recognised as one on another thread
+	Lock        *Lock // set when the wait is recognised as one on another thread or process
 }
 
 // Descriptor is a file descriptor that a system call waits on.
@@ -64,11 +64,11 @@ type Descriptor struct {
 	Target string // a path, or the kernel's name such as "socket:[1234]"
 }
 
-// Lock is something of another thread's that a thread waits for.
+// Lock is something of another thread's or process's that a thread waits for.
 type Lock struct {
 	Kind    LockKind
 	Address uint64
-	Owner   int // the thread that holds the mutex, or that is being joined
+	Owner   int // the thread that holds the mutex, or that is being joined; for a file, the process
 }
 
 // LockKind says how one thread waits for another.
@@ -76,8 +76,9 @@ type LockKind string
 
 // The kinds of Lock.
 const (
-	Mutex LockKind = "mutex"
-	Join  LockKind = "join"
+	Mutex    LockKind = "mutex"
+	Join     LockKind = "join"
+	FileLock LockKind = "file"
 )
 
 // Engine counts the turns that one thread gave a progress engine.

@@ -18,6 +18,7 @@ var rules = []func(*analysis){
 	verbsFaults,
 	sleepingEngines,
 	lockWaits,
+	fileLockWaits,
 	divergentStacks,
 	collectiveMismatches,
 	messageMismatches,

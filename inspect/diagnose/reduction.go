@@ -194,6 +194,13 @@ func (a *analysis) proveThread(p *proof, r *rankState, t *inspect.Thread, thread
 
 // lockOf returns what a thread has waited for through the window, if that is another thread.
 func lockOf(t *inspect.Thread) *inspect.Lock {
+	if lock := lastingLock(t); lock != nil && lock.Kind != inspect.FileLock {
+		return lock
+	}
+	return nil
+}
+
+func lastingLock(t *inspect.Thread) *inspect.Lock {
 	if t.Syscall == nil || t.Trend.InState == 0 {
 		return nil
 	}

@@ -79,26 +79,28 @@ func (a *analysis) factionsOf(m *meeting) []faction {
 func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 	var factions []faction
 	var keys []meetingKey
+	var messages []posted
 	seen := map[meetingKey]bool{}
 	for rank := range cycle.All() {
 		for _, w := range a.ranks[rank].waits {
 			for _, n := range w.blockers {
-				if n.request == nil || n.request.Op != inspect.Collective {
+				if n.request == nil {
 					return nil
 				}
-				if key := (meetingKey{n.request.Comm, n.request.Ordinal}); !seen[key] {
+				if n.request.Op != inspect.Collective {
+					messages = append(messages, posted{rank, n.request})
+				} else if key := (meetingKey{n.request.Comm, n.request.Ordinal}); !seen[key] {
 					seen[key], keys = true, append(keys, key)
-					f := faction{ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: n.request.Call, site: n.request.Site}
-					if comm := a.Comms[key.comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
-						f.what = " on " + a.CommName(key.comm)
-					}
-					factions = append(factions, f)
+					factions = append(factions, a.factionAt(key, n.request))
 				}
 			}
 		}
 	}
+	if !enlist(factions, keys, messages) {
+		return nil
+	}
 	if len(factions) != 2 {
-		return factions
+		return mergeFactions(factions)
 	}
 	if factions[0].what == factions[1].what && keys[0].comm != keys[1].comm {
 		fewer := &factions[0]
@@ -115,6 +117,62 @@ func (a *analysis) factionsIn(cycle inspect.RankSet) []faction {
 		}
 	}
 	return factions
+}
+
+func (a *analysis) factionAt(key meetingKey, request *inspect.Request) faction {
+	f := faction{ranks: inspect.NewRankSet(a.meeting(key).waiters...), call: request.Call, site: request.Site}
+	if comm := a.Comms[key.comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
+		f.what = " on " + a.CommName(key.comm)
+	}
+	return f
+}
+
+// enlist adds the owner of each message to the faction that has its line and communicator, and reports
+// whether all had one. That is how a library builds a collective of its own, as mpi4py does for objects.
+func enlist(factions []faction, keys []meetingKey, messages []posted) bool {
+	type place struct {
+		comm inspect.CommID
+		site inspect.Frame
+	}
+	byPlace, recruits := map[place]int{}, make([][]int, len(factions))
+	for i, f := range factions {
+		byPlace[place{keys[i].comm, f.site}] = i
+	}
+	for _, m := range messages {
+		i, found := byPlace[place{m.Comm, m.Site}]
+		if !found || m.Site.Line == 0 {
+			return false
+		}
+		recruits[i] = append(recruits[i], m.rank)
+	}
+	for i := range factions {
+		factions[i].ranks = factions[i].ranks.Union(inspect.NewRankSet(recruits[i]...))
+	}
+	return true
+}
+
+// mergeFactions joins those that made the same choice, each in its own part of a split communicator.
+func mergeFactions(factions []faction) []faction {
+	type choice struct {
+		call, what string
+		site       inspect.Frame
+	}
+	var merged []faction
+	index := map[choice]int{}
+	for _, f := range factions {
+		key := choice{f.call, f.what, f.site}
+		if _, seen := index[key]; !seen {
+			index[key], merged = len(merged), append(merged, faction{call: f.call, what: f.what, site: f.site})
+		}
+		merged[index[key]].ranks = append(merged[index[key]].ranks, f.ranks...)
+	}
+	if len(merged) < 2 {
+		return factions
+	}
+	for i := range merged {
+		merged[i].ranks = merged[i].ranks.Union(nil)
+	}
+	return merged
 }
 
 // mismatch blames all but the largest faction, or all of them if none is largest.
@@ -136,7 +194,7 @@ func (a *analysis) mismatch(factions []faction, witnesses inspect.RankSet, quarr
 			if side.site.Line == 0 && a.Position(a.ranks[side.ranks[0].First].Rank).Call == side.call {
 				side.site = a.Position(a.ranks[side.ranks[0].First].Rank).Site
 			}
-			clauses = append(clauses, side.ranks.Phrase()+" entered "+side.call+side.what+at(side.site))
+			clauses = append(clauses, side.ranks.Phrase()+" entered "+side.call+at(side.site)+side.what)
 			f.Sites = append(f.Sites, inspect.Site{Ranks: side.ranks, Call: side.call, Frame: side.site})
 		}
 		f.Summary = capital(strings.Join(clauses[:len(clauses)-1], ", ")) + ", while " + clauses[len(clauses)-1] + "."

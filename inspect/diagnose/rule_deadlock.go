@@ -32,6 +32,7 @@ func deadlocks(a *analysis) {
 			} else if ring := a.ring(cycle); len(ring) > 2 {
 				f.say("The cycle: %s.", strings.Join(ring, " -> "))
 			}
+			a.describeAstray(f, cycle)
 			a.describeWaits(f, cycle)
 		}
 		found = append(found, f)

@@ -47,9 +47,10 @@ func finishedPeers(a *analysis) {
 		position := a.Where(waiter.Rank, waiter.waits[0].thread)
 		f.Summary = fmt.Sprintf("%s %s, while %s for %s in %s%s.", capital(culprits.Phrase()), state,
 			subject(f.witnesses, "still waits", "still wait"), agree(culprits, "it", "them"), position.Call, at(position.Site))
-		a.describeWaits(f, f.witnesses)
 		f.Sites = append(a.sites(culprits), a.sites(f.witnesses)...)
 		f.Advice = "One side makes a call that the other skips. Look for an early exit, an error path, or a loop count that differs between them."
+		a.describeAstray(f, f.witnesses)
+		a.describeWaits(f, f.witnesses)
 	}
 	a.report(f)
 }

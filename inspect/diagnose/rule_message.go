@@ -114,3 +114,39 @@ func (a *analysis) mergeAlike(findings []finding) []finding {
 	}
 	return merged
 }
+
+// describeAstray points out a message that one of the ranks awaits, if its sender addressed it to another.
+func (a *analysis) describeAstray(f *finding, ranks inspect.RankSet) {
+	passed := map[envelope]bool{}
+	for rank := range ranks.All() {
+		for _, w := range a.ranks[rank].waits {
+			for _, n := range w.blockers {
+				if n.request == nil || n.request.Op != inspect.Recv || passed[patternOf(n.request)] {
+					continue
+				}
+				passed[patternOf(n.request)] = true
+				if to, b := a.astray(patternOf(n.request)); b != nil {
+					f.show(b.from, inspect.MPILayer, 0, "Rank %d awaits tag %d from rank %d, which sent that tag%s to rank %d, where no receive matches it.",
+						rank, b.tag, b.from, at(b.site), to)
+					f.Advice = "Check the destination of that send and the source of that receive: both are ranks of their communicator. Otherwise: " + f.Advice
+					return
+				}
+			}
+		}
+	}
+}
+
+// astray finds a rank that has left such a message unreceived, and never had one before.
+func (a *analysis) astray(e envelope) (int, *backlog) {
+	if sender := a.at(e.from); sender.observed() {
+		for _, channel := range sender.MPI.Ledger {
+			if channel.Comm != e.comm || len(channel.Sent) == 0 || !a.at(channel.Peer).observed() {
+				continue
+			}
+			if b := a.inbox(channel.Peer).exact[e]; b != nil && b.count > b.takers && !a.isRoutine(channel.Peer, e) {
+				return channel.Peer, b
+			}
+		}
+	}
+	return 0, nil
+}

@@ -32,7 +32,7 @@ func (s *stackWaits) eachCollective(waiting []*wait, visit func(rank int, q *ins
 
 // commOf guesses an unknown communicator from the other ranks in that call, or else takes the world.
 func (s *stackWaits) commOf(q *inspect.Awaited) inspect.CommID {
-	if s.Comms[q.Comm].Origin == "an unseen call" { // MPICH's handles of one communicator can differ
+	if s.Comms[q.Comm].Foreign { // MPICH's handles of one communicator can differ
 		return s.unnamed[callAt{q.Call, q.Site}]
 	}
 	if q.Comm != 0 {
@@ -50,10 +50,10 @@ func (s *stackWaits) gatherMeetings(waiting []*wait) {
 		if q.Comm != 0 {
 			s.homes[callAt{q.Call, q.Site}] = q.Comm
 		}
-		switch s.Comms[q.Comm].Origin {
-		case "MPI_Init":
+		switch comm := s.Comms[q.Comm]; {
+		case comm.Origin == "MPI_Init":
 			s.homes[callAt{}] = q.Comm
-		case "an unseen call":
+		case comm.Foreign:
 			s.unnamed[callAt{q.Call, q.Site}] = q.Comm
 		}
 	})

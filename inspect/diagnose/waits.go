@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -131,6 +132,10 @@ func (a *analysis) readWait(r *rankState, t *inspect.Thread) *wait {
 			n.request = request
 			w.needs = append(w.needs, n)
 		}
+	}
+	// MPI_Testall reports no request as complete until all are.
+	if t.Call.Name == "MPI_Testall" && !slices.ContainsFunc(w.needs, func(n need) bool { return n.request != nil && n.request.Op == inspect.Probe }) {
+		w.any = false
 	}
 	if strings.HasPrefix(t.Call.Name, "MPI_Buffer_detach") {
 		w.needs = a.needsOfDetach(r)

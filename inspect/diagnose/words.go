@@ -141,7 +141,7 @@ func (a *analysis) describeWaits(f *finding, ranks inspect.RankSet) {
 	for _, e := range edges[:min(len(edges), mostLines)] {
 		first := &a.ranks[e.From[0].First]
 		whom := e.To.Phrase()
-		if e.Any {
+		if e.Any && e.To.Len() > 1 {
 			whom = "any of " + whom
 		}
 		age := span(first.waits[0].age())

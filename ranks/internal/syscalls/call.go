@@ -61,8 +61,11 @@ func (c Call) Describe(peers []task.ID) (described *inspect.Syscall, omitted int
 	if (c.Name == "read" || c.Name == "readv" || c.Name == "write" || c.Name == "writev") && len(s.Descriptors) == 1 {
 		s.Forever = hasNoTimeout(s.Descriptors[0].Target)
 	}
-	if c.Name == "futex" {
+	switch c.Name {
+	case "futex":
 		s.Lock = c.lock(peers)
+	case "flock", "fcntl":
+		s.Lock = c.fileLock()
 	}
 	return s, omitted
 }

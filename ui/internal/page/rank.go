@@ -129,9 +129,13 @@ func (d Detail) syscall(call *inspect.Syscall) []Line {
 	case call.Timeout != nil:
 		line.Spans = append(line.Spans, Plain.Ofs(" with a timeout of %v", *call.Timeout))
 	}
-	if lock := call.Lock; lock != nil && lock.Kind == inspect.Join {
+	switch lock := call.Lock; {
+	case lock == nil:
+	case lock.Kind == inspect.Join:
 		line.Spans = append(line.Spans, Warn.Ofs(", to join thread %d", lock.Owner))
-	} else if lock != nil {
+	case lock.Kind == inspect.FileLock:
+		line.Spans = append(line.Spans, Warn.Ofs(", for a lock that process %d holds", lock.Owner))
+	default:
 		line.Spans = append(line.Spans, Warn.Ofs(", for the %s at %#x that thread %d holds", lock.Kind, lock.Address, lock.Owner))
 	}
 	return append([]Line{line}, Indent(List(call.Descriptors, d.Rows, func(fd inspect.Descriptor) Line {

@@ -160,7 +160,7 @@ type jsonDescriptor struct {
 
 type jsonLock struct {
 	Kind    inspect.LockKind `json:"kind"`
-	Address string           `json:"address"`
+	Address string           `json:"address,omitempty"`
 	Owner   int              `json:"owner"`
 }
 
@@ -262,7 +262,9 @@ func syscall(call *inspect.Syscall) *jsonSyscall {
 		out.Timeout = new(call.Timeout.Seconds())
 	}
 	if lock := call.Lock; lock != nil {
-		out.Lock = &jsonLock{lock.Kind, hex(lock.Address), lock.Owner}
+		if out.Lock = (&jsonLock{Kind: lock.Kind, Owner: lock.Owner}); lock.Kind != inspect.FileLock {
+			out.Lock.Address = hex(lock.Address)
+		}
 	}
 	return out
 }

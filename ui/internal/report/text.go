@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,8 @@ func (r report) finding(f inspect.Finding, sources map[string]page.Source) []pag
 		cure = append(cure, page.Row(page.Plain.Of("To free it now: "+page.UnblockCommand(r.Job, f.Remedies))))
 	}
 	blocks := [][]page.Line{story, cure}
-	for _, site := range f.Sites[:min(len(f.Sites), mostSites)] {
+	sites := byLine(f.Sites)
+	for _, site := range sites[:min(len(sites), mostSites)] {
 		if _, read := sources[site.Frame.File]; !read {
 			sources[site.Frame.File] = page.SourceOf(r.Snapshot, site.Frame.File)
 		}
@@ -81,6 +83,19 @@ func (r report) finding(f inspect.Finding, sources map[string]page.Source) []pag
 		blocks = append(blocks, page.Titled(title, sources[site.Frame.File].Around(site.Frame.Line, sourceReach)))
 	}
 	return page.Join(blocks...)
+}
+
+// byLine joins the sites that share a line, as the calls inside one library function do.
+func byLine(sites []inspect.Site) (joined []inspect.Site) {
+	for _, site := range sites {
+		at := slices.IndexFunc(joined, func(s inspect.Site) bool { return s.Frame.File == site.Frame.File && s.Frame.Line == site.Frame.Line })
+		if at < 0 {
+			joined = append(joined, site)
+		} else {
+			joined[at].Ranks = joined[at].Ranks.Union(site.Ranks)
+		}
+	}
+	return joined
 }
 
 // details shows the ranks that were asked for, or else the first culprits.
