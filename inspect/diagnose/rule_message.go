@@ -128,7 +128,7 @@ func (a *analysis) describeAstray(f *finding, ranks inspect.RankSet) {
 				if to, b := a.astray(patternOf(n.request)); b != nil {
 					f.show(b.from, inspect.MPILayer, 0, "Rank %d awaits tag %d from rank %d, which sent that tag%s to rank %d, where no receive matches it.",
 						rank, b.tag, b.from, at(b.site), to)
-					f.Advice = "Check the destination of that send and the source of that receive: both are ranks of their communicator. Otherwise: " + f.Advice
+					f.Advice = "First check that send's destination and that receive's source, which count within their communicator. " + f.Advice
 					return
 				}
 			}
