@@ -1,11 +1,12 @@
 // The calls that complete, cancel or free requests.
 #include "mpi_ops.h"
 #include <stdlib.h>
+#include <string.h>
 
 // A variant is one of the first three, and TESTS if the call does not block.
 enum { EVERY, ONE, SOME, HOW_MANY = 3, TESTS = 4 };
 
-enum { ON_STACK = 64, NO_REQUEST = 0, UNTRACKED = UINT16_MAX };
+enum { ON_STACK = 64, REMEMBERED = 8, NO_REQUEST = 0, UNTRACKED = UINT16_MAX };
 
 // The requests of one call, as they were before MPI overwrote their handles.
 struct batch {
@@ -14,6 +15,16 @@ struct batch {
     word statuses;
     bool needs_statuses;
 };
+
+// The latest poll that found nothing. Its operations are marked as awaited already, so the same
+// poll again has nothing to look up. It is not used where threads call MPI at once.
+static struct {
+    uint64_t sequence;
+    int count;
+    bool needs_statuses;
+    uint16_t ops[REMEMBERED];
+    word handles[REMEMBERED];
+} vain;
 
 HOT bool is_tracked(uint16_t op) {
     return op != NO_REQUEST && op != UNTRACKED;
@@ -94,21 +105,24 @@ HOT int settle_all(const struct call *c, struct batch *batch) {
     return completed;
 }
 
-HOT int complete_batch(struct call *c, struct batch *batch, void *spare_statuses) {
+HOT int count_of(const struct call *c) {
+    return c->shape->count ? (int)c->a[c->shape->count] : 1;
+}
+
+HOT bool found_nothing(const struct call *c) {
+    return !*(int *)c->a[c->shape->flag ? c->shape->flag : c->shape->result];
+}
+
+HOT void provide_statuses(struct call *c, struct batch *batch, void *spare) {
+    word *statuses = &c->a[c->shape->status];
+    if (batch->needs_statuses && *statuses == abi.status_ignore)
+        *statuses = (word)spare;
+    batch->statuses = *statuses;
+}
+
+HOT int conclude(const struct call *c, struct batch *batch, int result) {
     struct thread *t = self.thread;
     const bool tests = c->shape->variant & TESTS;
-    word requests = c->a[c->shape->request], *statuses = &c->a[c->shape->status];
-    if (tests)
-        enter_poll(c);
-    uint32_t unknown = claim_all(batch, requests, t->sequence + !tests);
-    if (batch->needs_statuses && *statuses == abi.status_ignore)
-        *statuses = (word)spare_statuses;
-    batch->statuses = *statuses;
-    if (unknown || !tests)
-        t->unknown = unknown;
-    if (!tests)
-        enter(c, (c->shape->variant & HOW_MANY) == EVERY ? WAIT_ALL : WAIT_ANY, 0);
-    int result = forward(c);
     if (!tests)
         leave(result, 0);
     int completed = likely(result == 0) ? settle_all(c, batch) : 0;
@@ -120,12 +134,42 @@ HOT int complete_batch(struct call *c, struct batch *batch, void *spare_statuses
     for (int i = 0; i < batch->count; i++) {
         if (!is_tracked(batch->ops[i]))
             continue;
-        if (unlikely(result != 0) && handle_at(requests, i) == abi.request_null)
+        if (unlikely(result != 0) && handle_at(c->a[c->shape->request], i) == abi.request_null)
             discard(batch->ops[i]);
         else
             op_let_go(batch->ops[i]);
     }
     return result;
+}
+
+static void remember(const struct batch *batch, word requests, uint64_t sequence) {
+    vain.sequence = sequence;
+    vain.count = batch->count;
+    vain.needs_statuses = batch->needs_statuses;
+    for (int i = 0; i < batch->count; i++) {
+        vain.ops[i] = batch->ops[i];
+        vain.handles[i] = handle_at(requests, i);
+    }
+    op_poller = self.thread;
+}
+
+HOT int complete_batch(struct call *c, struct batch *batch, void *spare_statuses) {
+    struct thread *t = self.thread;
+    const bool tests = c->shape->variant & TESTS;
+    word requests = c->a[c->shape->request];
+    if (tests)
+        enter_poll(c);
+    uint64_t sequence = t->sequence + !tests;
+    uint32_t unknown = claim_all(batch, requests, sequence);
+    provide_statuses(c, batch, spare_statuses);
+    if (unknown || !tests)
+        t->unknown = unknown;
+    if (!tests)
+        enter(c, (c->shape->variant & HOW_MANY) == EVERY ? WAIT_ALL : WAIT_ANY, 0);
+    int result = forward(c);
+    if (tests && !mpi_concurrent && batch->count <= REMEMBERED && result == 0 && found_nothing(c))
+        remember(batch, requests, sequence);
+    return conclude(c, batch, result);
 }
 
 static int complete_many(struct call *c, int count) {
@@ -141,7 +185,7 @@ static int complete_many(struct call *c, int count) {
 }
 
 HOT int complete(struct call *c) {
-    int count = c->shape->count ? (int)c->a[c->shape->count] : 1;
+    int count = count_of(c);
     if (unlikely(count <= 0 || !c->a[c->shape->request]))
         return forward(c);
     if (unlikely(count > ON_STACK))
@@ -150,6 +194,51 @@ HOT int complete(struct call *c) {
     struct status statuses[ON_STACK];
     struct batch batch = {.count = count, .ops = ops};
     return complete_batch(c, &batch, statuses);
+}
+
+HOT bool repeats_vain_poll(const struct call *c) {
+    word requests = c->a[c->shape->request];
+    // The sequence has not moved on, so the thread has done nothing but poll since.
+    if (op_poller != self.thread || vain.sequence != self.thread->sequence ||
+        vain.count != count_of(c) || !requests)
+        return false;
+    for (int i = 0; i < count_of(c); i++)
+        if (vain.handles[i] != handle_at(requests, i))
+            return false;
+    return true;
+}
+
+// These two take a copy of the call, which lets their caller keep its own in registers.
+#define COPY_OF(c)                                                                                 \
+    (&(struct call){c->entry, c->shape, c->site, (word[8]){0, LIST_5(ARGUMENT_OF_C)}})
+#define ARGUMENT_OF_C(n) c->a[n]
+
+static __attribute__((noinline)) int poll_afresh(struct call *c) {
+    return complete(c);
+}
+
+static __attribute__((noinline)) int conclude_poll(struct call *c, uint16_t *ops,
+                                                   bool needs_statuses, int result) {
+    struct batch batch = {count_of(c), ops, c->a[c->shape->status], needs_statuses};
+    op_poller = NULL;
+    return conclude(c, &batch, result);
+}
+
+// Programs poll in their innermost loops, as hpcc does for each word that it updates.
+HOT int poll_requests(struct call *c) {
+    if (unlikely(!repeats_vain_poll(c)))
+        return poll_afresh(COPY_OF(c));
+    uint16_t ops[REMEMBERED]; // a callback may poll too
+    struct status statuses[REMEMBERED];
+    struct batch batch = {.needs_statuses = vain.needs_statuses};
+    memcpy(ops, vain.ops, sizeof ops);
+    provide_statuses(c, &batch, statuses);
+    enter_poll(c);
+    int result = forward(c);
+    if (unlikely(result != 0 || !found_nothing(c)))
+        return conclude_poll(COPY_OF(c), ops, batch.needs_statuses, result);
+    leave_poll(0, false, 0);
+    return 0;
 }
 
 // It polls as MPI_Test does, and leaves the request for a later call to complete.
@@ -198,10 +287,11 @@ WRAP_HOT(Wait, 2, complete, .request = 1, .status = 2, .variant = EVERY)
 WRAP(Waitall, 3, complete, MANY, .status = 3, .variant = EVERY)
 WRAP(Waitany, 4, complete, MANY, .result = 3, .status = 4, .variant = ONE)
 WRAP(Waitsome, 5, complete, MANY, .result = 3, .status = 5, .variant = SOME)
-WRAP_HOT(Test, 3, complete, .request = 1, .flag = 2, .status = 3, .variant = EVERY | TESTS)
-WRAP(Testall, 4, complete, MANY, .flag = 3, .status = 4, .variant = EVERY | TESTS)
-WRAP(Testany, 5, complete, MANY, .result = 3, .flag = 4, .status = 5, .variant = ONE | TESTS)
-WRAP(Testsome, 5, complete, MANY, .result = 3, .status = 5, .variant = SOME | TESTS)
+WRAP_HOT(Test, 3, poll_requests, .request = 1, .flag = 2, .status = 3, .variant = EVERY | TESTS)
+WRAP_HOT(Testall, 4, poll_requests, MANY, .flag = 3, .status = 4, .variant = EVERY | TESTS)
+WRAP_HOT(Testany, 5, poll_requests, MANY, .result = 3, .flag = 4, .status = 5,
+         .variant = ONE | TESTS)
+WRAP_HOT(Testsome, 5, poll_requests, MANY, .result = 3, .status = 5, .variant = SOME | TESTS)
 WRAP(Request_get_status, 3, get_status)
 WRAP(Cancel, 1, cancel)
 WRAP(Request_free, 1, free_request)

@@ -4,6 +4,7 @@
 enum { INDEX_SIZE = 2 * MAX_OPS, INDEX_REACH = 64 };
 
 struct op_private op_privates[MAX_OPS];
+struct thread *op_poller;
 
 static uint64_t taken[MAX_OPS / 64];
 static uint16_t by_handle[INDEX_SIZE];
@@ -106,6 +107,8 @@ uint16_t op_add_handle(const struct call *c, struct envelope envelope, word hand
 }
 
 uint16_t op_claim(word handle) {
+    if (likely(!mpi_concurrent))
+        op_poller = NULL;
     for (unsigned i = 0, home = home_of(handle); i < INDEX_REACH; i++) {
         uint16_t number = ACQUIRE(by_handle[(home + i) % INDEX_SIZE]);
         if (!number)

@@ -14,6 +14,9 @@ struct op_private {
 
 extern struct op_private op_privates[MAX_OPS];
 
+// The thread that last claimed operations, if it only polled them in vain. A claim resets it.
+extern struct thread *op_poller;
+
 HOT struct op *op_at(uint16_t op) {
     return &TABLES.ops[op - 1];
 }
