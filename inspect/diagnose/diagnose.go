@@ -150,6 +150,11 @@ func (r *rankState) stopped() bool {
 	return r.Rank != nil && !r.Held && (r.State == inspect.Stopped || r.State == inspect.Traced)
 }
 
+// stalled reports whether the rank was free to run, and completed nothing.
+func (r *rankState) stalled() bool {
+	return r.Rank != nil && !r.dead() && !r.stopped() && !r.Held && !r.Trend.Progressed
+}
+
 // finished reports whether the rank is done with MPI, of its own accord.
 func (r *rankState) finished() bool {
 	return r.observed() && (r.MPI.Phase == inspect.Finalizing || r.MPI.Phase == inspect.Finalized || r.dead() && r.MPI.Exited)

@@ -56,7 +56,7 @@ func sleepingEngines(a *analysis) {
 
 // sleepingEngine returns the thread of a rank that sleeps where it should turn the engine, or nil.
 func (a *analysis) sleepingEngine(r *rankState, othersSpin bool) *inspect.Thread {
-	if r.Rank == nil || r.dead() || r.stopped() || r.Held || r.Trend.Progressed {
+	if !r.stalled() {
 		return nil
 	}
 	for i := range r.Threads {

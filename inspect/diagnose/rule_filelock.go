@@ -45,7 +45,7 @@ func (a *analysis) lockQueues() (queues []*lockQueue) {
 	byHolder := map[processID]*lockQueue{}
 	for rank := range a.ranks {
 		r := &a.ranks[rank]
-		if r.Rank == nil || r.dead() || r.stopped() || r.Held || r.Trend.Progressed {
+		if !r.stalled() {
 			continue
 		}
 		for i := range r.Threads {

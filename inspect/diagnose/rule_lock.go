@@ -12,7 +12,7 @@ func lockWaits(a *analysis) {
 	var found []finding
 	for rank := range a.ranks {
 		r := &a.ranks[rank]
-		if r.Rank == nil || r.dead() || r.stopped() || r.Held || r.Trend.Progressed {
+		if !r.stalled() {
 			continue
 		}
 		for i := range r.Threads {

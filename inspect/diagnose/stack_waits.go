@@ -64,7 +64,7 @@ func asProbed(seen *inspect.Rank) *inspect.Rank {
 }
 
 func (a *analysis) staysInSeenCall(r *rankState, t *inspect.Thread) bool {
-	if r.dead() || r.stopped() || r.Held || !r.Trend.Known || r.Trend.Progressed || !t.Trend.Unchanged {
+	if !r.stalled() || !r.Trend.Known || !t.Trend.Unchanged {
 		return false
 	}
 	return t.Call.Waits != inspect.Polls || t.Trend.Ran || t.Syscall != nil

@@ -92,7 +92,7 @@ func (w *wait) age() time.Duration { return w.rank.Age(w.thread.Call.Since) }
 func (a *analysis) readWaits() {
 	for rank := range a.ranks {
 		r := &a.ranks[rank]
-		if !r.observed() || r.dead() || r.stopped() || r.Held || r.Trend.Progressed {
+		if !r.observed() || !r.stalled() {
 			continue
 		}
 		for i := range r.Threads {

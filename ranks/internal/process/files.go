@@ -65,7 +65,7 @@ func Files(pid int, threads []inspect.Thread) []inspect.BlockedFile {
 }
 
 func mountID(thread task.ID, fd int) int {
-	info, _ := task.ReadFile(thread.Path("fdinfo/"+strconv.Itoa(fd)), nil)
+	info := thread.FDInfo(fd)
 	return task.Status(info).Number("mnt_id")
 }
 

@@ -8,7 +8,6 @@ import (
 	"strconv"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/task"
 )
 
 const (
@@ -73,7 +72,7 @@ func (c Call) selected() (fds []int) {
 
 // watched lists the members of an epoll set.
 func (c Call) watched() (fds []int) {
-	info, _ := task.ReadFile(c.Thread.Path("fdinfo/"+strconv.Itoa(int(int32(c.Args[0])))), nil)
+	info := c.Thread.FDInfo(int(int32(c.Args[0])))
 	for line := range bytes.Lines(info) {
 		if fields := bytes.Fields(line); len(fields) > 1 && string(fields[0]) == "tfd:" {
 			if fd, err := strconv.Atoi(string(fields[1])); err == nil {

@@ -17,7 +17,7 @@ func (c Call) fileLock() *inspect.Lock {
 		return nil
 	}
 	// A stat could hang with the file's server. Kernels before 5.14 leave the inode out.
-	info, _ := task.ReadFile(c.Thread.Path("fdinfo/"+strconv.Itoa(int(int32(c.Args[0])))), nil)
+	info := c.Thread.FDInfo(int(int32(c.Args[0])))
 	_, rest, _ := strings.Cut(string(info), "\nino:")
 	inode, _, _ := strings.Cut(rest, "\n")
 	table, _ := task.ReadFile("/proc/locks", nil)

@@ -72,6 +72,12 @@ func ReadFile(path string, buf []byte) ([]byte, error) {
 	}
 }
 
+// FDInfo is what the kernel tells of an open descriptor. It is empty if that cannot be read.
+func (id ID) FDInfo(fd int) []byte {
+	info, _ := ReadFile(id.Path("fdinfo/"+strconv.Itoa(fd)), nil)
+	return info
+}
+
 func (id ID) read(file string) (string, error) {
 	var buf [1024]byte
 	text, err := ReadFile(id.Path(file), buf[:0])
