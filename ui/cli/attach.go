@@ -8,6 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/recording"
 	"mpistuck/ui/internal/tui"
 )
 
@@ -57,12 +58,7 @@ func showLive(c *cobra.Command, job *ranks.Job, readOnly bool) error {
 	if readOnly {
 		options = tui.Options{NoActions: "mpistuck was started with --read-only", Banner: "read-only"}
 	}
-	recorder := newSwitchedRecorder(job)
-	options.Record = recorder.Record
-	options.Recording = func() bool {
-		recorder.mutex.Lock()
-		defer recorder.mutex.Unlock()
-		return recorder.writer != nil
-	}
+	recorder := recording.NewSwitched(job)
+	options.Record, options.Recording = recorder.Record, recorder.On
 	return errors.Join(tui.Run(c.Context(), recorder, options), recorder.Close())
 }

@@ -146,3 +146,8 @@ func note(w io.Writer, format string, args ...any) {
 	}
 	_, _ = fmt.Fprintln(w, "mpistuck:", strings.Join(lines, "\n  "))
 }
+
+// noter is note for code that knows nothing of the command line.
+func noter(c *cobra.Command) func(format string, args ...any) {
+	return func(format string, args ...any) { note(c.ErrOrStderr(), format, args...) }
+}

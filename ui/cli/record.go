@@ -5,18 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"mpistuck/inspect/trace"
 	"mpistuck/ui/internal/page"
+	"mpistuck/ui/internal/recording"
+	"mpistuck/ui/internal/watchdog"
 )
 
 const (
-	traceSuffix     = ".trace"
-	defaultMaxSize  = 1 << 30
 	defaultInterval = time.Second
 	leastInterval   = 10 * time.Millisecond
 )
@@ -31,7 +30,7 @@ type recordFlags struct {
 }
 
 func addRecordFlags(c *cobra.Command) *recordFlags {
-	f := &recordFlags{maxSize: defaultMaxSize}
+	f := &recordFlags{maxSize: recording.DefaultMaxSize}
 	c.Flags().DurationVar(&f.interval, "interval", defaultInterval, "the time between samples")
 	c.Flags().Var(&f.maxSize, "max-size", "keep the newest part of the trace within this size; 0 for no limit")
 	c.Flags().BoolVar(&f.force, "force", false, "replace the trace if it exists")
@@ -52,14 +51,6 @@ func (f *recordFlags) create() (*trace.Writer, error) {
 		return nil, fmt.Errorf("%q already exists; choose another name, or replace it with --force", f.path)
 	}
 	return writer, err
-}
-
-// stoppedRecording explains a failure to append.
-func stoppedRecording(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG) {
-		err = fmt.Errorf("%w; make room, record elsewhere, or set --max-size", err)
-	}
-	return fmt.Errorf("the recording stopped: %w\nWhat was written is kept, and the job runs on", err)
 }
 
 func recordCommand() *cobra.Command {
@@ -97,14 +88,14 @@ func recordCommand() *cobra.Command {
 			return err
 		}
 		note(c.ErrOrStderr(), "recording to %s; Ctrl-C stops", flags.path)
-		f := &follower{notes: c.ErrOrStderr(), interval: flags.interval, duration: *duration, writer: writer, events: !flags.noEvents}
-		if err = cmp.Or(f.follow(c.Context(), job), writer.Close()); err != nil {
+		f := &watchdog.Follower{Note: noter(c), Interval: flags.interval, Duration: *duration, Writer: writer, Events: !flags.noEvents}
+		if err = cmp.Or(f.Follow(c.Context(), job), writer.Close()); err != nil {
 			return err
 		}
-		if f.recorded == 0 {
+		if f.Recorded == 0 {
 			return errors.New("interrupted before the first sample, so nothing was recorded")
 		}
-		note(c.ErrOrStderr(), "wrote %s to %s", page.Plural(f.recorded, "sample"), flags.path)
+		note(c.ErrOrStderr(), "wrote %s to %s", page.Plural(f.Recorded, "sample"), flags.path)
 		return nil
 	}
 	return c

@@ -2,19 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"mpistuck/inspect/trace"
-	"mpistuck/ranks"
+	"mpistuck/ui/internal/recording"
+	"mpistuck/ui/internal/watchdog"
 )
 
 // supervisionFlags are those for which "run" stays beside its command.
@@ -53,24 +51,21 @@ func (f supervisionFlags) check(c *cobra.Command) error {
 	return checkInterval(f.record.interval)
 }
 
-const (
-	// killPatience is how long a command has to end after the watchdog's SIGTERM.
-	killPatience = 30 * time.Second
-	// lastSamplePatience is how long the end of a job may wait for the end of its recording.
-	lastSamplePatience = 10 * time.Second
-)
-
 // supervise runs a command as a child, and follows each job that it starts. Whatever goes wrong with
 // that, the command runs on.
 func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err error) {
-	over := make(chan struct{})
-	f := &follower{notes: c.ErrOrStderr(), interval: flags.record.interval, events: !flags.record.noEvents, over: over}
+	s := &watchdog.Supervisor{Output: c.ErrOrStderr(), Note: noter(c), Interval: flags.record.interval, Events: !flags.record.noEvents}
+	if flags.watchdog.limit > 0 {
+		s.Options = flags.watchdog.options()
+	}
 	if flags.record.path != "" {
-		if f.writer, err = flags.record.create(); err != nil {
+		writer, err := flags.record.create()
+		if err != nil {
 			return err
 		}
+		s.Traces = recording.NewFiles(writer, flags.record.path, int64(flags.record.maxSize), s.Note)
 	}
-	writer, signals := f.writer, make(chan os.Signal, len(relayedSignals))
+	signals := make(chan os.Signal, len(relayedSignals))
 	signal.Notify(signals, relayedSignals...)
 	// A note to a closed pipe must not end mpistuck. The command gets its own SIGPIPE.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -81,34 +76,14 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 		return errors.Unwrap(err)
 	})
 	if err != nil {
-		f.finish(writer)
+		s.Traces.Close()
 		return err
 	}
-	if flags.watchdog.limit > 0 {
-		f.dog = newWatchdog(flags.watchdog, f.interval, f.notes)
-		f.dog.terminate = func() {
-			_ = child.Signal(syscall.SIGTERM)
-			time.AfterFunc(killPatience, func() { _ = child.Kill() })
-		}
-	}
-	go relay(signals, child, bystander, f.dog != nil)
-
-	ctx, cancel := context.WithCancel(context.WithoutCancel(c.Context()))
-	defer cancel()
-	followed := make(chan struct{})
-	go func() {
-		defer close(followed)
-		f.followChild(ctx, child.Pid)
-	}()
-	state, err := child.Wait()
-	close(over)
-	if f.dog == nil || !f.dog.busy.Load() {
-		time.AfterFunc(lastSamplePatience, cancel)
-	}
-	<-followed
-	f.finish(writer)
+	go relay(signals, child, bystander, s.Options != nil)
+	state, ended, err := s.Wait(c.Context(), child)
+	s.Traces.Close()
 	switch {
-	case f.dog != nil && f.dog.ended:
+	case ended:
 		return &exitError{status: flags.watchdog.status}
 	case err != nil:
 		return err
@@ -129,65 +104,4 @@ func exitAs(state *os.ProcessState) error {
 		time.Sleep(time.Second)
 	}
 	return &exitError{status: 128 + int(status.Signal())}
-}
-
-// followChild follows one job after another, as a script may start several.
-func (f *follower) followChild(ctx context.Context, pid int) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			note(f.notes, "mpistuck failed, and the job runs on unwatched: %v\n%s", fault, debug.Stack())
-		}
-	}()
-	for first := true; f.dog == nil || !f.dog.ended; first = false {
-		job := f.awaitJob(ctx, pid)
-		if job == nil {
-			if first {
-				note(f.notes, "the command ended before any of its ranks was seen, so nothing was recorded or watched")
-			}
-			return
-		}
-		err := f.follow(ctx, job)
-		if job.Close(); err != nil {
-			note(f.notes, "%v", err)
-			return
-		}
-	}
-}
-
-// awaitJob looks for the command's ranks until the command ends, less and less often.
-func (f *follower) awaitJob(ctx context.Context, pid int) (job *ranks.Job) {
-	const soonest, latest, longWait = 50 * time.Millisecond, 5 * time.Second, time.Minute
-	var asks <-chan os.Signal
-	if f.dog != nil {
-		asks = f.dog.asks
-	}
-	err := errors.New("it has only just started")
-	for began, warned := time.Now(), false; ; {
-		select {
-		case <-f.over:
-			return nil
-		case <-asks:
-			note(f.notes, "watchdog: there is no job to report on: %v", err)
-		case <-time.After(min(soonest+time.Since(began)/4, latest)):
-		}
-		if job, err = ranks.Attach(ctx, ranks.Target{PID: pid}); err == nil {
-			return job
-		}
-		if _, several := errors.AsType[*ranks.SeveralJobsError](err); several {
-			err = errors.New("the command runs several jobs at once; put \"mpistuck run\" before each launcher")
-		}
-		if !warned && time.Since(began) > longWait {
-			warned = true
-			note(f.notes, "still looking for ranks to watch: %v", err)
-		}
-	}
-}
-
-func (f *follower) finish(writer *trace.Writer) {
-	if writer == nil {
-		return
-	}
-	if err := writer.Close(); err != nil {
-		note(f.notes, "%v", err)
-	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/recording"
 )
 
 const targetHelp = `TARGET is a job's id, as the scheduler or "mpistuck jobs" gives it: 48213, or 48213.0 for a step.
@@ -69,7 +70,7 @@ func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Targ
 
 func isTrace(word string) bool {
 	_, err := os.Stat(word)
-	return err == nil && strings.HasSuffix(word, traceSuffix)
+	return err == nil && strings.HasSuffix(word, recording.Suffix)
 }
 
 func (f *targetFlags) attach(c *cobra.Command, args []string) (*ranks.Job, error) {

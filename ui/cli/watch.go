@@ -9,6 +9,7 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/recording"
 )
 
 // watch samples a job at both ends of a window. The last sample has the likely culprits in full, and
@@ -20,7 +21,7 @@ func watch(ctx context.Context, job *ranks.Job, window time.Duration, detail ins
 		end := time.Now().Add(window)
 		if s, err = glance(ctx, job, first, window); err == nil {
 			sleep(ctx, time.Until(end))
-			s, err = job.Sample(ctx, detail.Union(likelyCulprits(diagnose.Diagnose(s))))
+			s, err = job.Sample(ctx, detail.Union(recording.LikelyCulprits(diagnose.Diagnose(s))))
 		}
 		if err == nil {
 			s.Follow(first)
@@ -52,15 +53,4 @@ func sleep(ctx context.Context, length time.Duration) {
 	case <-time.After(length):
 	case <-ctx.Done():
 	}
-}
-
-func likelyCulprits(d inspect.Diagnosis) inspect.RankSet {
-	const most = 8
-	var culprits inspect.RankSet
-	for _, finding := range d.Findings {
-		if both := culprits.Union(finding.Culprits); both.Len() <= most {
-			culprits = both
-		}
-	}
-	return culprits
 }

@@ -1,43 +1,23 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"os/exec"
-	"os/signal"
-	"path/filepath"
-	"slices"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"mpistuck/inspect"
-	"mpistuck/inspect/trace"
-	"mpistuck/ranks"
-	"mpistuck/ui/internal/fresh"
-	"mpistuck/ui/internal/page"
-	"mpistuck/ui/internal/report"
+	"mpistuck/ui/internal/watchdog"
 )
 
-const (
-	exitEndedByWatchdog = 113
-	windowSize          = 32 << 20
-	// mostUnproven keeps a job with many long phases from filling a folder.
-	mostUnproven    = 10
-	commandPatience = 5 * time.Minute
-)
+const exitEndedByWatchdog = 113
 
 const watchdogHelp = `The watchdog writes a report and a trace of the time before, once the job is proven stuck or has
 made no progress for the given time, and whenever mpistuck gets SIGUSR1. It pauses while a rank is
-held. With "--on-stuck end" it then ends a job that is proven stuck, and exits with status 113.`
+held. With "--on-stuck end" it ends a job that is proven stuck, once no rank has made progress for
+the whole of that time, and exits with status 113.`
 
 // watchdogFlags say when a watchdog reports, and what it does then.
 type watchdogFlags struct {
@@ -82,154 +62,8 @@ func (f *watchdogFlags) interval() time.Duration {
 	return min(max(f.limit/10, 200*time.Millisecond), 5*time.Second)
 }
 
-// watchdog acts on what its vigil decides.
-type watchdog struct {
-	*watchdogFlags
-	vigil  vigil
-	notes  io.Writer
-	window *trace.Window
-	asks   chan os.Signal
-	// terminate asks the job's command to end. It is nil for a job that mpistuck did not start.
-	terminate func()
-
-	asked    bool
-	unproven int // the reports so far on a job that was not proven stuck
-	ended    bool
-	busy     atomic.Bool // it is reporting or ending the job, which the job's end must not cut short
-}
-
-func newWatchdog(flags *watchdogFlags, interval time.Duration, notes io.Writer) *watchdog {
-	w := &watchdog{
-		watchdogFlags: flags, vigil: vigil{limit: flags.limit, interval: interval},
-		notes: notes, window: trace.NewWindow(windowSize), asks: make(chan os.Signal, 1),
-	}
-	if flags.endUnproven {
-		w.vigil.endsAt = allIdle
-	} else if flags.onStuck.value == "end" {
-		w.vigil.endsAt = provenHang
-	}
-	signal.Notify(w.asks, syscall.SIGUSR1)
-	return w
-}
-
-// hurried reports whether the next sample is needed soon.
-func (w *watchdog) hurried() bool {
-	v := &w.vigil
-	return w.asked || v.proven && (v.reported < provenHang || v.endsAt != noConcern)
-}
-
-// consider decides what to do about a sample, and notes that in its log.
-func (w *watchdog) consider(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
-	a := w.vigil.judge(s, d)
-	if a.report && a.level < provenHang && (w.vigil.endsAt == noConcern || a.level < w.vigil.endsAt) {
-		if w.unproven++; w.unproven == mostUnproven+1 {
-			note(w.notes, "watchdog: after %d reports, only a proven hang gets another; this job needs a longer limit", mostUnproven)
-		}
-		a.report = w.unproven <= mostUnproven
-	}
-	if w.asked && s.Watched > 0 {
-		if w.asked = false; !a.report && !a.end {
-			a = alarm{report: true, why: "a report was asked for with SIGUSR1"}
-		}
-	}
-	if a.end {
-		a.why = "ending the job, since " + a.why
-	}
-	if a.report || a.end {
-		s.History.Log = append(slices.Clip(s.History.Log), inspect.LogEntry{Time: s.Time, Text: "watchdog: " + a.why})
-	}
-	return a
-}
-
-func (w *watchdog) act(ctx context.Context, job *ranks.Job, s *inspect.Snapshot, d inspect.Diagnosis, a alarm) {
-	w.busy.Store(a.report || a.end)
-	defer w.busy.Store(false)
-	if err := w.window.Append(s); err != nil && a.report {
-		note(w.notes, "watchdog: %v", err)
-	}
-	if a.report || a.end {
-		note(w.notes, "watchdog: %s", a.why)
-	}
-	if a.report {
-		reportFile, traceFile := w.report(s, d)
-		if w.command != "" && a.level != noConcern {
-			w.runCommand(ctx, "MPISTUCK_REPORT="+reportFile, "MPISTUCK_TRACE="+traceFile, "MPISTUCK_JOB="+s.Job.ID, "MPISTUCK_VERDICT="+string(d.Verdict))
-		}
-	}
-	if a.end {
-		w.ended = true
-		if err := w.end(ctx, job, s); err != nil {
-			note(w.notes, "watchdog: could not end the ranks: %v", err)
-			w.ended = w.terminate != nil
-		}
-	}
-}
-
-// report returns the files that it wrote. A report that cannot be saved goes to the job's log.
-func (w *watchdog) report(s *inspect.Snapshot, d inspect.Diagnosis) (reportFile, traceFile string) {
-	var text bytes.Buffer
-	_ = report.Write(&text, "text", s, d, report.Options{})
-	if len(d.Findings) > 0 {
-		note(w.notes, "watchdog: %s: %s", page.Headline(d.Findings[0]), d.Findings[0].Summary)
-	}
-	stem, err := fresh.Name(filepath.Join(w.folder, fileStem(s.Job)), func(stem string) error {
-		if _, err := os.Lstat(stem + traceSuffix); err == nil {
-			return fs.ErrExist
-		}
-		return fresh.Write(stem+".txt", text.Bytes())
-	})
-	if err == nil {
-		reportFile = stem + ".txt"
-		note(w.notes, "watchdog: wrote the report %s", reportFile)
-	} else {
-		note(w.notes, "watchdog: %v; the report follows", err)
-		_, _ = text.WriteTo(w.notes)
-	}
-	if err := w.window.Save(stem + traceSuffix); err != nil {
-		note(w.notes, "watchdog: %v", err)
-		return reportFile, ""
-	}
-	note(w.notes, "watchdog: wrote the trace %s", stem+traceSuffix)
-	return reportFile, stem + traceSuffix
-}
-
-// runCommand hands the facts over as variables, so that nothing of the job's is read as shell.
-func (w *watchdog) runCommand(ctx context.Context, facts ...string) {
-	ctx, cancel := context.WithTimeout(ctx, commandPatience)
-	defer cancel()
-	command := exec.CommandContext(ctx, "/bin/sh", "-c", w.command)
-	command.Env, command.Stdout, command.Stderr = append(os.Environ(), facts...), w.notes, w.notes
-	if err := command.Run(); err != nil {
-		note(w.notes, "watchdog: the command of --on-stuck-run failed: %v", err)
-	}
-}
-
-// end lets a launcher take its ranks down in its own way first.
-func (w *watchdog) end(ctx context.Context, job *ranks.Job, s *inspect.Snapshot) (err error) {
-	const glances, between = 20, 250 * time.Millisecond
-	if w.terminate != nil {
-		w.terminate()
-		for range glances {
-			time.Sleep(between)
-			if s, err = job.Sample(ctx, nil); err != nil || s.Job.Ended || len(s.Ranks) == 0 {
-				return err
-			}
-		}
-	}
-	// A rank in state D takes no signal.
-	i := slices.IndexFunc(s.Ranks, func(r inspect.Rank) bool { return !r.State.Dead() && r.State != inspect.Uninterruptible })
-	if i < 0 {
-		return errors.New("none of them can take a signal")
-	}
-	plan, err := job.Actor().Plan(s, inspect.Remedy{Action: inspect.Abort, Rank: s.Ranks[i].Rank})
-	if err != nil {
-		return err
-	}
-	outcome, err := job.Actor().Apply(ctx, plan)
-	if err == nil {
-		note(w.notes, "watchdog: %s %s", outcome.Did, outcome.Effect)
-	}
-	return err
+func (f *watchdogFlags) options() *watchdog.Options {
+	return &watchdog.Options{Limit: f.limit, End: f.onStuck.value == "end", EndUnproven: f.endUnproven, Command: f.command, Folder: f.folder}
 }
 
 func watchdogCommand() *cobra.Command {
@@ -251,14 +85,14 @@ func watchdogCommand() *cobra.Command {
 			return err
 		}
 		keepIgnoring()
-		f := &follower{notes: c.ErrOrStderr(), interval: *interval, dog: newWatchdog(flags, *interval, c.ErrOrStderr())}
+		f := &watchdog.Follower{Note: noter(c), Interval: *interval, Dog: watchdog.New(flags.options(), *interval, c.ErrOrStderr(), noter(c))}
 		job, err := target.attach(c, args)
 		if err != nil {
 			return err
 		}
 		defer job.Close()
-		note(f.notes, "watchdog: watching; SIGUSR1 to process %d asks for a report", os.Getpid())
-		if err := f.follow(c.Context(), job); err != nil || !f.dog.ended {
+		f.Note("watchdog: watching; SIGUSR1 to process %d asks for a report", os.Getpid())
+		if err := f.Follow(c.Context(), job); err != nil || !f.Dog.Ended() {
 			return err
 		}
 		return &exitError{status: flags.status}

@@ -1,11 +1,15 @@
-package cli
+// Package recording turns the samples of a job into what a trace keeps.
+package recording
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"mpistuck/inspect"
@@ -15,6 +19,12 @@ import (
 	"mpistuck/ui/internal/fresh"
 	"mpistuck/ui/internal/page"
 )
+
+// Suffix ends the name of a trace.
+const Suffix = ".trace"
+
+// DefaultMaxSize bounds a trace, unless the user says otherwise.
+const DefaultMaxSize = 1 << 30
 
 // excerpts remembers the source around culprits' calls, so that each place is read once.
 type excerpts map[inspect.Frame]excerpt
@@ -69,28 +79,29 @@ func withoutVariables(s *inspect.Snapshot) *inspect.Snapshot {
 	return &bare
 }
 
-// observer samples a job for a recording.
-type observer struct {
+// Observer samples a job for a recording.
+type Observer struct {
 	job      *ranks.Job
 	culprits inspect.RankSet
 	excerpts excerpts
 }
 
-func newObserver(job *ranks.Job) *observer { return &observer{job: job, excerpts: excerpts{}} }
+// NewObserver returns an Observer of a job.
+func NewObserver(job *ranks.Job) *Observer { return &Observer{job: job, excerpts: excerpts{}} }
 
-// sample returns a snapshot as it was seen and as it is to be recorded. The culprits of the sample
+// Sample returns a snapshot as it was seen and as it is to be recorded. The culprits of the sample
 // before are in full.
-func (o *observer) sample(ctx context.Context, detail inspect.RankSet) (seen, recorded *inspect.Snapshot, d inspect.Diagnosis, err error) {
+func (o *Observer) Sample(ctx context.Context, detail inspect.RankSet) (seen, recorded *inspect.Snapshot, d inspect.Diagnosis, err error) {
 	if seen, err = o.job.Sample(ctx, detail.Union(o.culprits)); err != nil {
 		return nil, nil, d, err
 	}
 	d = diagnose.Diagnose(seen)
-	o.culprits = likelyCulprits(d)
+	o.culprits = LikelyCulprits(d)
 	return seen, o.excerpts.added(seen, d), d, nil
 }
 
-// fileStem names the files that mpistuck writes unasked, after the job and the time.
-func fileStem(job inspect.Job) string {
+// FileStem names the files that mpistuck writes unasked, after the job and the time.
+func FileStem(job inspect.Job) string {
 	id := strings.Map(func(r rune) rune {
 		if strings.ContainsRune("0123456789._abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", r) {
 			return r
@@ -103,9 +114,9 @@ func fileStem(job inspect.Job) string {
 	return "mpistuck-" + id + time.Now().Format("20060102-150405")
 }
 
-// switchedRecorder samples a job for the live view, and records while it is switched on.
-type switchedRecorder struct {
-	observer *observer
+// Switched samples a job for the live view, and records while it is switched on.
+type Switched struct {
+	observer *Observer
 
 	mutex   sync.Mutex // not held while sampling, so that the switch answers at once
 	job     inspect.Job
@@ -114,19 +125,18 @@ type switchedRecorder struct {
 	failure error // why the recording stopped by itself, until someone has been told
 }
 
-func newSwitchedRecorder(job *ranks.Job) *switchedRecorder {
-	return &switchedRecorder{observer: newObserver(job)}
+// NewSwitched returns a recorder that is off.
+func NewSwitched(job *ranks.Job) *Switched {
+	return &Switched{observer: NewObserver(job)}
 }
 
 // Sample is the job's. If the trace cannot be written, the recording stops, and the snapshot's log
 // says why. Calls must not overlap.
-func (r *switchedRecorder) Sample(ctx context.Context, detail inspect.RankSet) (s *inspect.Snapshot, err error) {
-	r.mutex.Lock()
-	on := r.writer != nil
-	r.mutex.Unlock()
+func (r *Switched) Sample(ctx context.Context, detail inspect.RankSet) (s *inspect.Snapshot, err error) {
+	on := r.On()
 	var recorded *inspect.Snapshot
 	if on {
-		s, recorded, _, err = r.observer.sample(ctx, detail)
+		s, recorded, _, err = r.observer.Sample(ctx, detail)
 	} else {
 		s, err = r.observer.job.Sample(ctx, detail)
 	}
@@ -140,14 +150,14 @@ func (r *switchedRecorder) Sample(ctx context.Context, detail inspect.RankSet) (
 	}
 	if err := r.writer.Append(recorded); err != nil {
 		_ = r.stop()
-		r.failure = stoppedRecording(err)
+		r.failure = Stopped(err)
 		s.History.Log = append(slices.Clip(s.History.Log), inspect.LogEntry{Time: time.Now(), Text: r.failure.Error()})
 	}
 	return s, nil
 }
 
 // Record starts a new trace in the working folder, or finishes it, and returns its path.
-func (r *switchedRecorder) Record(on bool) (path string, err error) {
+func (r *Switched) Record(on bool) (path string, err error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	switch {
@@ -156,28 +166,55 @@ func (r *switchedRecorder) Record(on bool) (path string, err error) {
 	case r.writer != nil:
 		return r.path, nil
 	}
-	stem, err := fresh.Name(fileStem(r.job), func(stem string) (err error) {
-		r.writer, err = trace.Create(stem+traceSuffix, trace.Options{MaxSize: defaultMaxSize})
+	stem, err := fresh.Name(FileStem(r.job), func(stem string) (err error) {
+		r.writer, err = trace.Create(stem+Suffix, trace.Options{MaxSize: DefaultMaxSize})
 		return err
 	})
 	if err != nil {
 		return "", err
 	}
-	r.path, r.failure = stem+traceSuffix, nil
+	r.path, r.failure = stem+Suffix, nil
 	r.observer.job.GatherOperations(true)
 	return r.path, nil
 }
 
+// On reports whether it is recording.
+func (r *Switched) On() bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.writer != nil
+}
+
 // Close finishes a recording that is on.
-func (r *switchedRecorder) Close() error {
+func (r *Switched) Close() error {
 	_, err := r.Record(false)
 	return err
 }
 
-func (r *switchedRecorder) stop() (err error) {
+func (r *Switched) stop() (err error) {
 	if err, r.failure = r.failure, nil; r.writer != nil {
 		r.observer.job.GatherOperations(false)
 		err, r.writer = r.writer.Close(), nil
 	}
 	return err
+}
+
+// LikelyCulprits are the few ranks that the next sample should have in full.
+func LikelyCulprits(d inspect.Diagnosis) inspect.RankSet {
+	const most = 8
+	var culprits inspect.RankSet
+	for _, finding := range d.Findings {
+		if both := culprits.Union(finding.Culprits); both.Len() <= most {
+			culprits = both
+		}
+	}
+	return culprits
+}
+
+// Stopped explains a failure to append.
+func Stopped(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG) {
+		err = fmt.Errorf("%w; make room, record elsewhere, or set --max-size", err)
+	}
+	return fmt.Errorf("the recording stopped: %w\nWhat was written is kept, and the job runs on", err)
 }
