@@ -30,6 +30,13 @@ type Finding struct {
 	Sites    []Site   // the culprits' calls, for showing the source around them
 	Advice   string   // what to change
 	Remedies []Remedy // the default first; signal and abort are always possible and not listed
+	Cause    *Cause   // what holds the culprits up outside MPI, if that is known
+}
+
+// Cause is what lies behind a Finding, outside MPI.
+type Cause struct {
+	What   string // such as "held" or "launcher"; scripts rely on the values
+	Detail string
 }
 
 // Certainty is "proven" or "suspected".
@@ -62,6 +69,7 @@ const (
 	RegistrationOverlap   Kind = "registration-overlap"
 	ReceiverNotReady      Kind = "receiver-not-ready"
 	QPError               Kind = "qp-error"
+	LaunchMismatch        Kind = "launch-mismatch"
 	// RankUnreachable is a wait for ranks that were not seen.
 	RankUnreachable Kind = "rank-unreachable"
 )

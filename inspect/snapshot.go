@@ -64,6 +64,9 @@ type Rank struct {
 	Probed  bool
 	Held    bool // mpistuck keeps it from running
 
+	Tracer    *Tracer    // set while another process has it stopped with ptrace
+	Singleton *Singleton // set if it is not in the launcher's world; Rank is then the launcher's number
+
 	Threads    []Thread // the main thread first
 	MPI        *MPI
 	Verbs      *Verbs

@@ -173,17 +173,8 @@ func (w *aftermath) moved() bool {
 
 // judge says what the movement that was seen came to.
 func (w *aftermath) judge() (resumed bool, effect string) {
-	for i := range w.now.Ranks {
-		r := &w.now.Ranks[i]
-		if then := w.before.Rank(r.Rank); !r.State.Dead() || then == nil || then.State.Dead() {
-			continue
-		}
-		if r.MPI != nil && r.MPI.Phase != inspect.Finalized {
-			return false, fmt.Sprintf("Progress did not resume: %s.", w.failure(r))
-		}
-		if r.MPI == nil && w.action.MayEndJob() {
-			return false, fmt.Sprintf("Rank %d has ended. Only the job's output can tell whether it finished its work.", r.Rank)
-		}
+	if effect := w.loss(); effect != "" {
+		return false, effect
 	}
 	if w.now.Job.Ended {
 		return true, "Progress resumed, and the job has ended."
@@ -199,15 +190,69 @@ func (w *aftermath) judge() (resumed bool, effect string) {
 	return true, "Progress resumed."
 }
 
-// failure prefers a rank that was acted on, since the launcher kills the others in its wake.
-func (w *aftermath) failure(r *inspect.Rank) string {
-	w.any(w.now, func(acted *inspect.Rank) bool {
-		if acted.State.Dead() && acted.MPI != nil && acted.MPI.Phase != inspect.Finalized {
-			r = acted
+// ending is what became of a process since the remedy. The worse is the greater.
+type ending int
+
+const (
+	lives     ending = iota // or had ended before
+	finalized               // it went through MPI_Finalize
+	unknown                 // it has ended, and nothing tells how
+	failed
+)
+
+func (w *aftermath) ending(then *inspect.Rank) ending {
+	now := w.now.Rank(then.Rank)
+	switch {
+	case then.State.Dead() || now == nil:
+		return lives
+	case now.PID != then.PID: // its wrapper stands in for it, or it was the wrapper
+		if w.ranks.Contains(then.Rank) && !now.Trend.Progressed {
+			return unknown
 		}
-		return r == acted
-	})
-	return fmt.Sprintf("rank %d ended without MPI_Finalize", r.Rank)
+		return lives
+	case !now.State.Dead():
+		return lives
+	case now.MPI == nil || now.MPI.Phase == inspect.NotStarted:
+		return unknown
+	case !now.FromOutside() && now.MPI.Phase != inspect.Finalized:
+		return failed
+	case now.MPI.Phase != inspect.Finalized:
+		return unknown
+	}
+	// Having got so far before the remedy says nothing of what the remedy did.
+	if w.ranks.Contains(then.Rank) && (then.MPI != nil && then.MPI.Phase == inspect.Finalized || now.FromOutside() && w.before.Position(then).Call == "MPI_Finalize") {
+		return unknown
+	}
+	return finalized
+}
+
+// loss says what speaks against progress, whatever moved. A process that ends has moved too. It
+// prefers a rank that was acted on, since the launcher kills the others in its wake.
+func (w *aftermath) loss() string {
+	worst, rank, allFinalized := lives, 0, true
+	for i := range w.before.Ranks {
+		then := &w.before.Ranks[i]
+		end, acted := w.ending(then), w.ranks.Contains(then.Rank)
+		if end > worst || end == worst && acted && !w.ranks.Contains(rank) {
+			worst, rank = end, then.Rank
+		}
+		allFinalized = allFinalized && (!acted || end == finalized)
+	}
+	switch {
+	case worst == failed:
+		return fmt.Sprintf("Progress did not resume: rank %d ended without MPI_Finalize.", rank)
+	case worst == unknown && !allFinalized:
+		return fmt.Sprintf("Rank %d has ended. Only the job's output can tell whether it finished its work.", rank)
+	}
+	for rank := range w.ranks.All() {
+		switch r := w.now.Rank(rank); {
+		case r == nil:
+			return fmt.Sprintf("Rank %d no longer answers, so what became of it is not known.", rank)
+		case r.State == inspect.Stopped:
+			return fmt.Sprintf("The job moved, but rank %d is stopped.", rank)
+		}
+	}
+	return ""
 }
 
 func (w *aftermath) stillness(watched time.Duration) string {

@@ -74,6 +74,9 @@ func certaintyOf(f *inspect.Finding) certainty {
 
 // Diagnose says whether the job is stuck, and why. Nothing is proven from a first sample.
 func Diagnose(s *inspect.Snapshot) inspect.Diagnosis {
+	if d, is := launchMismatch(s); is {
+		return d
+	}
 	a := newAnalysis(s)
 	a.reduce()
 	for _, rule := range rules {

@@ -8,7 +8,10 @@ import (
 
 // deadRanks finds processes that ended without being done with MPI.
 func deadRanks(a *analysis) {
-	dead := a.where(func(r *rankState) bool { return r.dead() && !r.finished() })
+	// A process that never joined the job matters only if the job waits for it.
+	dead := a.where(func(r *rankState) bool {
+		return r.dead() && !r.finished() && (!neverJoined(r) || len(a.targetsOf[r.Rank.Rank]) > 0)
+	})
 	waiters := a.directWaiters(dead)
 	// Without the probe's word, a rank that ended may simply have been the first to finish.
 	surely := a.where(func(r *rankState) bool { return dead.Contains(r.Rank.Rank) && r.observed() })
@@ -25,6 +28,9 @@ func deadRanks(a *analysis) {
 	f.describe = func(f *finding) {
 		f.Summary = fmt.Sprintf("%s ended without calling MPI_Finalize.", capital(subject(dead, "has", "have")))
 		first := a.at(dead[0].First)
+		if neverJoined(first) {
+			f.Summary = fmt.Sprintf("%s ended, and %s never seen to call MPI_Init.", capital(subject(dead, "has", "have")), agree(dead, "was", "were"))
+		}
 		if lead := a.Lead(first.Rank); lead.Call != nil {
 			f.show(first.Rank.Rank, inspect.MPILayer, 0, "Rank %d died in %s%s.", first.Rank.Rank, lead.Call.Name, at(lead.Call.Site))
 		} else if first.PID != 0 {
@@ -35,6 +41,8 @@ func deadRanks(a *analysis) {
 	}
 	a.report(f)
 }
+
+func neverJoined(r *rankState) bool { return r.observed() && r.MPI.Phase == inspect.NotStarted }
 
 // inCommunication reports whether the stack shows a rank waiting in MPI, before MPI_Finalize.
 func (a *analysis) inCommunication(r *rankState) bool {

@@ -2,6 +2,8 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"mpistuck/inspect"
 )
@@ -33,9 +35,40 @@ func stoppedRanks(a *analysis) {
 		if len(f.Remedies) == 0 {
 			by, f.Advice = "under a debugger", "Continue or detach the debugger."
 		}
+		if tracers := a.tracers(stopped); len(tracers) > 0 {
+			f.Cause = &inspect.Cause{What: "held", Detail: strings.Join(tracers, ", ")}
+			if len(f.Remedies) == 0 {
+				by = "under " + f.Cause.Detail
+			} else {
+				by += ", or under " + f.Cause.Detail
+			}
+		}
 		f.Summary = fmt.Sprintf("%s stopped %s.", capital(subject(stopped, "is", "are")), by)
 		a.describeGroups(f, stopped)
 		a.describeWaits(f, f.witnesses)
 	}
 	a.report(f)
+}
+
+// tracers names the debuggers that hold some ranks.
+func (a *analysis) tracers(ranks inspect.RankSet) []string {
+	var names []string
+	for rank := range ranks.All() {
+		r := a.at(rank)
+		if r.Tracer == nil {
+			continue
+		}
+		name := fmt.Sprintf("%s (pid %d)", r.Tracer.Name, r.Tracer.PID)
+		if len(a.Nodes) > 1 {
+			name += " on " + r.Host
+		}
+		if slices.Contains(names, name) {
+			continue
+		}
+		if len(names) == mostLines {
+			return append(names, "and more")
+		}
+		names = append(names, name)
+	}
+	return names
 }

@@ -21,6 +21,7 @@ type Job struct {
 	// Marks are the scheduler's jobs and steps that it runs in. See Mark.
 	Marks   []string
 	Members map[int]*Process // by rank
+	Starts  map[int]Start    // by rank, where a launcher is known to have started it
 	// Expected are the ranks that were started on this machine, as far as that is known.
 	Expected inspect.RankSet
 	// Local is set if all its ranks were started on this machine.
@@ -49,6 +50,7 @@ func (t Table) Jobs() []*Job {
 				jobs = append(jobs, launched[k])
 			}
 			launched[k].offer(l.rank, p)
+			t.noteStart(launched[k], l, p)
 		case p.UsesMPI || p.UsesVerbs:
 			loose = append(loose, p)
 		}
@@ -75,12 +77,9 @@ func (t Table) inOrder() []*Process {
 func (t Table) newJob(id string, l launch) *Job {
 	env, launcher := l.first.Env, t.launcherOf(l)
 	job := &Job{Job: inspect.Job{ID: id, Launcher: launcher.Name, PID: launcher.PID}, World: t.world(l), Members: map[int]*Process{}}
-	job.Size, _ = number(env, sizeVariables...)
+	job.Size, job.Starts = t.sizeOf(l), map[int]Start{}
 	if t.step(l) != "" {
 		job.Launcher = "srun"
-		if job.Size == 0 {
-			job.Size, _ = number(env, "SLURM_STEP_NUM_TASKS")
-		}
 	}
 	local, known := number(env, localSizeVariables...)
 	job.Local = known && local == job.Size
@@ -88,7 +87,8 @@ func (t Table) newJob(id string, l launch) *Job {
 }
 
 // offer keeps the best process for a rank. Wrapper scripts and the rank's own children carry its
-// variables too. The rank is the first that maps MPI or, if that is linked statically, the busiest.
+// variables too. The best is the first that maps MPI or, if that is linked statically, the busiest.
+// Only a look inside tells which has joined the job.
 func (j *Job) offer(rank int, p *Process) {
 	current := j.Members[rank]
 	if current == nil || !current.UsesMPI && (p.UsesMPI || p.Opaque || p.UsesVerbs || !current.Opaque && !current.UsesVerbs && p.CPU >= current.CPU) {

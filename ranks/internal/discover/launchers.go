@@ -23,7 +23,7 @@ var jobVariables = []string{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LSB_JOBIN
 
 // keptVariables is all that is kept of an environment, which may hold secrets.
 var keptVariables = slices.Concat(rankVariables, sizeVariables, localSizeVariables, localRankVariables, jobVariables, []string{
-	"PMIX_NAMESPACE", "PALS_APID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
+	"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PALS_APID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
 })
 
 // IsLauncher goes by a process's name, of which the kernel keeps 15 bytes.

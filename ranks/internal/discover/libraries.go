@@ -26,6 +26,10 @@ func IsMPILibrary(file string) bool {
 func scanMaps(maps *os.File) (usesMPI, usesVerbs bool) {
 	for lines := bufio.NewScanner(maps); lines.Scan(); {
 		line := lines.Bytes()
+		// A debugger maps the libraries of its program too, but only to read them.
+		if _, rights, _ := bytes.Cut(line, []byte(" ")); len(rights) < 3 || rights[2] != 'x' {
+			continue
+		}
 		if bytes.Contains(line, []byte("/libmpi")) && IsMPILibrary(string(line)) {
 			return true, false
 		}

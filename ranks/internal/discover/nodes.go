@@ -191,6 +191,7 @@ func Join(jobs []*Job) []*Job {
 			continue
 		}
 		maps.Copy(first.Members, job.Members)
+		maps.Copy(first.Starts, job.Starts)
 		first.Expected = first.Expected.Union(job.Expected)
 	}
 	return joined

@@ -31,6 +31,7 @@ type Process struct {
 	Started     uint64
 	Zombie      bool
 	CPU         uint // in clock ticks
+	forked      bool // it has run no program of its own since
 	memory
 }
 
@@ -77,6 +78,7 @@ func Scan(ctx context.Context, wanted func(Table, *Process) bool) (Table, error)
 		group.Go(func() { p.lookInside(ctx, &programs) })
 	}
 	group.Wait()
+	table.reuniteOrphans()
 	return table, nil
 }
 
@@ -130,7 +132,7 @@ func giveUpIfBlocked(ctx context.Context, pid int, giveUp func()) {
 }
 
 func readProcess(proc procfs.Proc) *Process {
-	const kernelThread = 0x00200000
+	const forkedOnly, kernelThread = 0x40, 0x00200000
 	stat, err := proc.Stat()
 	if err != nil || stat.Flags&kernelThread != 0 {
 		return nil
@@ -142,6 +144,7 @@ func readProcess(proc procfs.Proc) *Process {
 	return &Process{
 		PID: proc.PID, Parent: stat.PPID, UID: int(folder.Sys().(*syscall.Stat_t).Uid), Name: stat.Comm,
 		Started: stat.Starttime, Zombie: stat.State == "Z" && stat.NumThreads <= 1, CPU: stat.UTime + stat.STime,
+		forked: stat.Flags&forkedOnly != 0,
 	}
 }
 

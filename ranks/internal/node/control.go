@@ -3,12 +3,14 @@ package node
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/probe"
+	"mpistuck/ranks/internal/process"
 	"mpistuck/ranks/internal/sampler"
 	"mpistuck/ranks/internal/task"
 )
@@ -43,9 +45,21 @@ var (
 
 func (c *control) lent() bool { return c.onLoan.Load() }
 
+// inUse reports whether the user has a grip on the process, which must then stay the rank's.
+func (c *control) inUse() bool {
+	if !c.grip.TryLock() {
+		return true
+	}
+	defer c.grip.Unlock()
+	return c.lent() || c.holding() || c.step.Load().running()
+}
+
 // markHeld also sees another mpistuck's gate, which must not pass for a hang.
 func (m *member) markHeld(r *reading) {
 	r.Held = r.Held || m.control.gated.Load() || m.segment != nil && m.segment.Gated()
+	if at := slices.IndexFunc(r.Threads, func(t inspect.Thread) bool { return t.State == inspect.Traced }); at >= 0 && !r.Held {
+		r.Tracer = process.Tracer(task.ID{PID: m.pid, TID: r.Threads[at].TID})
+	}
 }
 
 func (m *member) letGo() {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -18,21 +19,25 @@ import (
 
 // member is the process of one rank.
 type member struct {
-	rank, pid   int
-	started     uint64
-	program     string
-	plain       bool // not an MPI program
-	provisional bool // it had not loaded MPI, so it may be a wrapper script
+	rank, pid int
+	started   uint64
+	plain     bool // not an MPI program
 
-	mutex   sync.Mutex
-	segment *probe.Segment   // stays open, to keep the last state of a rank that dies
-	process *sampler.Process // the latest sample of it alive
-	gone    bool             // its pid may be another process's by now
-	last    reading
-	control control
-	tape    tape
-	extra   processState
-	tracker unprobed.Tracker
+	mutex     sync.Mutex
+	found     *discover.Process // as the latest search saw it
+	start     discover.Start
+	stage     stage
+	singleton *inspect.Singleton
+	ended     bool             // the latest sample found it dead
+	vacated   bool             // a search after its end found nothing to take its place
+	segment   *probe.Segment   // stays open, to keep the last state of a rank that dies
+	process   *sampler.Process // the latest sample of it alive
+	gone      bool             // its pid may be another process's by now
+	last      reading
+	control   control
+	tape      tape
+	extra     processState
+	tracker   unprobed.Tracker
 }
 
 // reading is one rank's share of a Snapshot.
@@ -58,7 +63,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	full := request.Detail.Contains(m.rank)
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	r := reading{Rank: inspect.Rank{Rank: m.rank, Host: n.host, PID: m.pid, Started: m.started, Program: m.program}}
+	r := reading{Rank: inspect.Rank{Rank: m.rank, Host: n.host, PID: m.pid, Started: m.started, Program: m.found.Program()}}
 	if m.control.lent() {
 		return m.last
 	}
@@ -73,7 +78,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	case process.State.Dead():
 		return m.remains(r, process.State)
 	}
-	m.process = process
+	m.process, m.ended = process, false
 	r.State, r.Held, r.Threads, r.Unobserved = process.State, process.Held, process.Threads, process.Unobserved
 	r.stacks = n.stacks.withoutProbeFrames(r.Threads, process.Stacks)
 	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return strings.HasPrefix(path.Base(file), probe.LibraryName) })
@@ -90,6 +95,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	if r.MPI == nil && !m.plain {
 		n.standIn(ctx, m, &r)
 	}
+	m.followJoining(ctx, &r)
 	n.readCostly(ctx, m, &r, full)
 	m.markHeld(&r)
 	m.last = r
@@ -100,6 +106,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 // remains is what is left of a rank that has ended: its last stacks, and the probe's final tables.
 func (m *member) remains(r reading, state inspect.State) reading {
 	r.State, r.Now, r.Probed = state, inspect.Stamp(probe.Now()), m.last.Probed
+	r.Singleton, m.ended = m.singleton, true
 	r.Threads, r.stacks = slices.Clone(m.last.Threads), m.last.stacks
 	for i := range r.Threads {
 		r.Threads[i].State, r.Threads[i].Syscall, r.Threads[i].Wchan = state, nil, ""
@@ -132,8 +139,11 @@ func (m *member) readMPI(r *reading) {
 		for i := range r.Threads {
 			state.Describe(&r.Threads[i])
 		}
-		if state.Size > 0 && state.Rank != m.rank {
-			r.MPI.Inexact = "its launcher and its MPI disagree about its rank, as when srun is given the wrong --mpi"
+		if state.Size == 1 && m.start.Size > 1 {
+			// Only now may it be seen, if it came through MPI_Init and ended between two samples.
+			r.Singleton = cmp.Or(m.singleton, &inspect.Singleton{Launcher: m.start.Launcher})
+		} else if state.Size > 0 && (state.Rank != m.rank || state.Size < m.start.Size) {
+			r.MPI.Inexact = "its launcher and its MPI disagree about its rank or the size of the job"
 		}
 	}
 	if m.segment == nil {

@@ -45,6 +45,7 @@ type Node struct {
 	last  *inspect.Snapshot
 	// When the watch began, and when ranks were last looked for.
 	began, searched time.Time
+	underWay        bool // some rank is past MPI_Init
 
 	mutex   sync.Mutex
 	members map[int]*member
@@ -78,32 +79,54 @@ func (n *Node) all() []*member {
 	return slices.SortedFunc(maps.Values(n.members), func(a, b *member) int { return a.rank - b.rank })
 }
 
-func (n *Node) adopt(job *discover.Job) {
+func (n *Node) member(rank int) *member {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
+	return n.members[rank]
+}
+
+func (n *Node) adopt(job *discover.Job) {
+	n.mutex.Lock()
 	if n.job != nil {
 		job.Size, job.Local = max(job.Size, n.job.Size), job.Local && job.Size >= n.job.Size
 		job.Expected = job.Expected.Union(n.job.Expected)
 	}
 	n.job = job
+	n.mutex.Unlock()
 	for rank, p := range job.Members {
-		old := n.members[rank]
-		if old != nil && (old.pid == p.PID || !old.provisional) {
-			old.provisional = old.provisional && !p.UsesMPI
-			continue
-		}
-		if old != nil {
-			old.close()
-			n.sampler.Forget(old.pid)
-		}
-		n.members[rank] = &member{rank: rank, pid: p.PID, started: p.Started, program: p.Program(), plain: job.Plain, provisional: !p.UsesMPI && !job.Plain}
+		n.offer(job, rank, p)
 	}
 }
 
-// incomplete reports whether a rank may be missing, or a wrapper may still stand in for one.
+func (n *Node) search(ctx context.Context) {
+	n.searched = time.Now()
+	if job := n.find(ctx); job != nil {
+		n.adopt(job)
+	}
+}
+
+// incomplete reports whether a rank may be missing, or another process may still stand in for one.
 func (n *Node) incomplete() bool {
 	members := n.all()
-	return len(members) < n.job.Expected.Len() || slices.ContainsFunc(members, func(m *member) bool { return m.provisional })
+	return len(members) < n.job.Expected.Len() || slices.ContainsFunc(members, func(m *member) bool {
+		stage, dead := m.progress()
+		return stage < alone || dead && stage != joined
+	})
+}
+
+// each calls read for that many ranks side by side, each with a deadline of its own.
+func (n *Node) each(ctx context.Context, count int, read func(ctx context.Context, i int)) {
+	var group errgroup.Group
+	group.SetLimit(max(parallelRanks, count/mostWaves+1))
+	for i := range count {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, rankDeadline)
+			defer cancel()
+			read(ctx, i)
+			return nil
+		})
+	}
+	_ = group.Wait()
 }
 
 // Request says what a sample is to hold.
@@ -117,10 +140,7 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	n.round.Lock()
 	defer n.round.Unlock()
 	if n.last != nil && n.incomplete() && time.Since(n.searched) > min(slowestSearch, time.Since(n.began)/20) {
-		n.searched = time.Now()
-		if job := n.find(ctx); job != nil {
-			n.adopt(job)
-		}
+		n.search(ctx)
 	}
 	s := &inspect.Snapshot{
 		Job: n.job.Job, Time: time.Now(), Stacks: map[inspect.StackID]inspect.Stack{}, Comms: map[inspect.CommID]inspect.Comm{},
@@ -128,17 +148,9 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	}
 	members := n.all()
 	readings := make([]reading, len(members))
-	var group errgroup.Group
-	group.SetLimit(max(parallelRanks, len(members)/mostWaves+1))
-	for i, m := range members {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, rankDeadline)
-			defer cancel()
-			readings[i] = n.read(ctx, m, request)
-			return nil
-		})
-	}
-	_ = group.Wait()
+	n.each(ctx, len(members), func(ctx context.Context, i int) { readings[i] = n.readRank(ctx, members[i], request) })
+	n.replaceEnded(ctx, readings, request)
+	s.Job.Program = n.job.Program
 	s.Job.Ended, s.History = true, gatherHistory(readings)
 	for _, r := range readings {
 		s.Ranks = append(s.Ranks, r.Rank)
@@ -149,7 +161,13 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 			s.AddComm(id, comm)
 		}
 	}
-	if s.Job.Size == n.job.Size {
+	underWay := slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return pastInit(s, &r) })
+	if !underWay {
+		n.doubtEnded(s)
+	} else if !n.underWay {
+		n.searched = time.Time{} // every rank has its real program now, so the next sample looks for it
+	}
+	if n.underWay = underWay; s.Job.Size == n.job.Size {
 		n.addVanished(s)
 	}
 	n.last = s
@@ -164,7 +182,7 @@ func (n *Node) addVanished(s *inspect.Snapshot) {
 	if len(missing) == 0 {
 		return
 	}
-	if !slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return pastInit(s, &r) }) {
+	if !n.underWay {
 		s.Unreachable = append(s.Unreachable, inspect.Unreachable{Host: n.host, Ranks: missing, Why: "no process was found: not started yet, or ended before MPI_Init"})
 		return
 	}

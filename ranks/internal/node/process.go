@@ -85,7 +85,8 @@ func (s *seats) leave(at place) {
 // readFixed reads the MPI library and the settings, until both are known.
 func (m *member) readFixed(ctx context.Context, r *reading) {
 	fixed := &m.extra.fixed
-	if fixed.Settings == nil || fixed.LibraryPath == "" && slices.ContainsFunc(m.process.Libraries, discover.IsMPILibrary) {
+	// A program may exec one that has another MPI.
+	if fixed.Settings == nil || !slices.Contains(m.process.Libraries, fixed.LibraryPath) && slices.ContainsFunc(m.process.Libraries, discover.IsMPILibrary) {
 		*fixed, _ = sampler.Examine(ctx, m.process, func(view sampler.View) (p inspect.Process) {
 			p.LibraryPath, p.Library = process.Library(view)
 			p.Settings, _ = process.Settings(m.pid)

@@ -32,6 +32,7 @@ func (n *Node) standIn(ctx context.Context, m *member, r *reading) {
 		r.Threads[i].Moves = found.Moves[r.Threads[i].TID]
 	}
 	p := r.Process
+	r.worldSize = found.WorldSize
 	p.Calls, p.Advances, p.Unexpected, p.QueuesRead = found.Calls, found.Advances, found.Unexpected, found.MPI != nil
 	r.comms, r.Unobserved = found.Comms, append(r.Unobserved, found.Unobserved...)
 	if r.MPI = found.MPI; r.MPI != nil {

@@ -53,6 +53,7 @@ type Reading struct {
 	Comms    map[inspect.CommID]inspect.Comm
 
 	MPI        *inspect.MPI // nil if the library's queues were not read
+	WorldSize  int          // as the library has it, or 0
 	Unexpected []inspect.Message
 	Unobserved []inspect.Unobserved
 }
@@ -108,7 +109,7 @@ func (l *look) readQueues() {
 	}
 	var err error
 	if l.ompi, err = l.shared.types.Read(l.library, l.Memory(nil)); err == nil {
-		err = l.ompi.NoQueues
+		err, l.WorldSize = l.ompi.NoQueues, l.ompi.WorldSize()
 	}
 	gap := inspect.Unobserved{What: "pending MPI requests", Fix: `start the job with "mpistuck run -- COMMAND"`}
 	if errors.Is(err, ompi.ErrNoTypes) {

@@ -52,6 +52,12 @@ type jsonFinding struct {
 	Sites     []jsonSite   `json:"sites"`
 	Advice    string       `json:"advice,omitempty"`
 	Remedies  []jsonRemedy `json:"remedies"`
+	Cause     *jsonCause   `json:"cause,omitempty"`
+}
+
+type jsonCause struct {
+	What   string `json:"what"`
+	Detail string `json:"detail"`
 }
 
 type jsonSite struct {
@@ -160,7 +166,7 @@ func (r report) head() jsonHead {
 func finding(f inspect.Finding) jsonFinding {
 	return jsonFinding{
 		Kind: f.Kind, Certainty: f.Certainty(), Culprits: numbers(f.Culprits), Blocked: numbers(f.Blocked),
-		Summary: f.Summary, Advice: f.Advice,
+		Summary: f.Summary, Advice: f.Advice, Cause: (*jsonCause)(f.Cause),
 		Evidence: each(f.Evidence, func(e inspect.Evidence) string { return e.Text }),
 		Sites:    each(f.Sites, func(s inspect.Site) jsonSite { return jsonSite{numbers(s.Ranks), s.Call, place(s.Frame)} }),
 		Remedies: each(f.Remedies, func(r inspect.Remedy) jsonRemedy { return jsonRemedy{r.Action, r.Rank, r.Object} }),
