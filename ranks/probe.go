@@ -3,8 +3,6 @@ package ranks
 import (
 	"context"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"mpistuck/internal/probe"
@@ -38,7 +36,7 @@ func WithProbe(ctx context.Context, command []string, options ProbeOptions) (lau
 	if path, err = spread.Library(ctx, path, command); err != nil {
 		launch.Notes = append(launch.Notes, err.Error())
 	}
-	settings := []string{"LD_PRELOAD=" + preloadList(path, os.Getenv("LD_PRELOAD"))}
+	settings := []string{"LD_PRELOAD=" + spread.PreloadList(path, os.Getenv("LD_PRELOAD")), "ASAN_OPTIONS=" + sanitizerOptions(os.Getenv("ASAN_OPTIONS"))}
 	if options.HoldFailedRegistrations {
 		settings = append(settings, verbs.HoldVariable+"=1")
 	}
@@ -48,7 +46,9 @@ func WithProbe(ctx context.Context, command []string, options ProbeOptions) (lau
 	if options.Record {
 		settings = append(settings, probe.RecordVariable+"=1")
 	}
-	launch.Command, launch.Settings = spread.Forward(command, settings, os.Getenv)
+	var doubts []string
+	launch.Command, launch.Settings, doubts = spread.Forward(command, settings, os.Getenv)
+	launch.Notes = append(launch.Notes, doubts...)
 	return launch, ctx.Err()
 }
 
@@ -61,10 +61,11 @@ func buildProbe(ctx context.Context) (path string, notes []string, err error) {
 	return library.Path, notes, err
 }
 
-// preloadList puts the probe last, since a sanitizer's runtime insists on being first. A profiler
-// that comes before the probe reaches it through the PMPI names.
-func preloadList(library, existing string) string {
-	others := strings.FieldsFunc(existing, func(r rune) bool { return r == ':' || r == ' ' })
-	others = slices.DeleteFunc(others, func(file string) bool { return strings.HasPrefix(filepath.Base(file), probe.LibraryName) })
-	return strings.Join(append(others, library), ":")
+// sanitizerOptions let AddressSanitizer start with the probe before its runtime.
+func sanitizerOptions(existing string) string {
+	const option = "verify_asan_link_order=0"
+	if strings.Contains(existing, option) {
+		return existing
+	}
+	return strings.TrimPrefix(existing+":"+option, ":")
 }

@@ -2,9 +2,12 @@
 // calls MPI.
 #include "probe.h"
 #include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -52,30 +55,67 @@ static bool lease_holds(const struct gate *gate) {
     return LOAD(gate->lease) - probe_clock() <= 2 * LEASE_MILLISECONDS;
 }
 
+// Whether main has ended with pthread_exit, and every other thread of the program after it. Opening
+// a file would take a descriptor's number from under the program.
+static bool is_last_thread(void) {
+    enum { LINKS_OF_A_FOLDER = 2, MAIN_AND_THIS = 2 };
+    struct stat threads;
+    char target;
+    return readlink("/proc/self/exe", &target, 1) < 0 && errno == ENOENT &&
+           stat("/proc/self/task", &threads) == 0 &&
+           threads.st_nlink == LINKS_OF_A_FOLDER + MAIN_AND_THIS;
+}
+
+static pthread_t control_thread;
+static uint32_t running;
+static sigset_t programs_mask;
+
 static void *control(void *unused) {
     struct core_tables *core = &probe_core.tables;
-    pthread_setname_np(pthread_self(), "mpistuck");
+    prctl(PR_SET_NAME, "mpistuck");
     STORE(core->control_tid, probe_tid());
-    for (;;) {
+    while (ACQUIRE(running)) {
         STORE(core->tick, probe_clock());
         if (LOAD(core->gate.kinds) && !lease_holds(&core->gate))
             STORE(core->gate.kinds, 0);
         serve(&core->mailbox);
-        probe_sleep(TICK_MILLISECONDS);
+        if (is_last_thread()) {
+            // libc now calls exit on this thread, and the program's exit handlers need their
+            // signals.
+            RELEASE(running, 0);
+            pthread_sigmask(SIG_SETMASK, &programs_mask, NULL);
+            break;
+        }
+        struct timespec tick = {0, TICK_MILLISECONDS * 1000000L};
+        syscall(SYS_futex, &running, FUTEX_WAIT_PRIVATE, 1, &tick);
     }
+    STORE(core->control_tid, 0);
     return unused;
 }
 
 int probe_start_control(void) {
-    sigset_t all, before;
-    pthread_t thread;
+    if (LOAD(running))
+        return 0;
+    sigset_t all;
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, control, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error == 0)
-        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &all, &programs_mask);
+    STORE(probe_core.tables.tick, probe_clock());
+    STORE(running, 1);
+    int error = pthread_create(&control_thread, NULL, control, NULL);
+    pthread_sigmask(SIG_SETMASK, &programs_mask, NULL);
+    if (error != 0)
+        STORE(running, 0);
     return error;
+}
+
+void probe_stop_control(void) {
+    if (!__atomic_exchange_n(&running, 0, __ATOMIC_ACQ_REL))
+        return;
+    int cancellable;
+    syscall(SYS_futex, &running, FUTEX_WAKE_PRIVATE, 1);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
+    pthread_join(control_thread, NULL);
+    pthread_setcancelstate(cancellable, NULL);
 }
 
 static bool may_pass(struct gate *gate, enum gate_kind kind) {

@@ -47,6 +47,9 @@ typedef int (*command_handler)(uint32_t action, const uint64_t arguments[3]);
 void probe_publish(enum section_id id, uint32_t version, void *tables, size_t size,
                    command_handler serve);
 
+// Ends the control thread, unless verbs need it. A later section starts it again.
+void probe_mpi_has_ended(void);
+
 // The definition of a symbol that the probe hides, or NULL. `version` may be NULL. It keeps errno.
 void *probe_next(const char *name, const char *version);
 
@@ -74,6 +77,7 @@ HOT void probe_gate(enum gate_kind kind, const char *operation) {
 
 // Between the files of the core.
 int probe_start_control(void);
+void probe_stop_control(void);
 void probe_set_handler(enum section_id id, command_handler serve);
 
 #pragma GCC visibility pop

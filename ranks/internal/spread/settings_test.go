@@ -17,7 +17,7 @@ func TestLaunchersThatWouldDropTheSettingsAreToldOfThem(t *testing.T) {
 		"mpiexec -n 2 ./app -genvnone":         "mpiexec -n 2 ./app -genvnone",
 		"./script.sh --export=NONE -genvnone ": "./script.sh --export=NONE -genvnone",
 	} {
-		got, _ := Forward(strings.Fields(command), []string{"LD_PRELOAD=/p.so"}, func(string) string { return "" })
+		got, _, _ := Forward(strings.Fields(command), []string{"LD_PRELOAD=/p.so"}, func(string) string { return "" })
 		if strings.Join(got, " ") != want {
 			t.Errorf("%q becomes %q", command, got)
 		}
@@ -26,7 +26,7 @@ func TestLaunchersThatWouldDropTheSettingsAreToldOfThem(t *testing.T) {
 
 func TestTheUsersOwnListsAreKept(t *testing.T) {
 	env := map[string]string{"SLURM_EXPORT_ENV": "NONE", "PMIX_MCA_pmdl_ompi_include_envars": "MINE_*"}
-	_, settings := Forward(nil, []string{"A=1", "B=2"}, func(name string) string { return env[name] })
+	_, settings, _ := Forward(nil, []string{"A=1", "B=2"}, func(name string) string { return env[name] })
 	for _, want := range []string{"A=1", "B=2", "SLURM_EXPORT_ENV=A,B", "PMIX_MCA_pmdl_ompi_include_envars=MINE_*,A,B"} {
 		if !slices.Contains(settings, want) {
 			t.Errorf("%q lacks %s", settings, want)

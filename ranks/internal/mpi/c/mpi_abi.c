@@ -16,6 +16,7 @@ static void describe_open_mpi(void) {
         .world = object("ompi_mpi_comm_world"),
         .self = object("ompi_mpi_comm_self"),
         .comm_null = object("ompi_mpi_comm_null"),
+        .group_null = object("ompi_mpi_group_null"),
         .type_null = object("ompi_mpi_datatype_null"),
         .request_null = object("ompi_request_null"),
         .status_ignore = 0,
@@ -36,6 +37,7 @@ static void describe_mpich(void) {
         .world = 0x44000000,
         .self = 0x44000001,
         .comm_null = 0x04000000,
+        .group_null = 0x08000000,
         .type_null = 0x0c000000,
         .request_null = 0x2c000000,
         .status_ignore = 1,
@@ -67,7 +69,7 @@ bool abi_detect(void) {
 }
 
 int *abi_translate(word from, word to, int *size) {
-    if (abi.Group_size(from, size) != 0 || *size <= 0)
+    if (to == abi.group_null || abi.Group_size(from, size) != 0 || *size <= 0)
         return NULL;
     int *result = malloc(2 * sizeof(int) * (size_t)*size);
     if (!result)

@@ -18,7 +18,7 @@ struct status {
 
 struct abi {
     word handle_mask; // MPICH's handles are ints, and the rest of their register is garbage
-    word world, self, comm_null, type_null, request_null, status_ignore;
+    word world, self, comm_null, group_null, type_null, request_null, status_ignore;
     // An operation that was over at once gets a handle that is shared with all others like it.
     word finished_mask, finished;
     int any_source, proc_null, lock_exclusive;
@@ -47,7 +47,13 @@ extern struct abi abi;
 // Fills in `abi`, or returns false for an MPI of neither family.
 bool abi_detect(void);
 
-// The ranks in group `to` of the members of `from`, to be freed; NULL on failure.
+// These take any handle that a program may pass, and raise no error. An invalid datatype has size
+// 0.
+bool abi_is_group(word handle);
+int64_t abi_type_size(word handle);
+
+// The ranks in group `to` of the members of `from`, which must be valid, to be freed; NULL on
+// failure.
 int *abi_translate(word from, word to, int *size);
 
 HOT word handle_of(word argument) {

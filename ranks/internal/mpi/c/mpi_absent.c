@@ -81,8 +81,8 @@ static void hide_wrappers(const struct dynamic *own, void *library) {
     for (size_t i = 1; own->hash && i < own->hash[1]; i++) {
         const ElfW(Sym) *symbol = &own->symbols[i];
         const char *name = own->names + symbol->st_name;
-        if (symbol->st_shndx == SHN_UNDEF || strncmp(name + (name[0] == 'P'), "MPI_", 4) != 0 ||
-            dlsym(library, name) || dlsym(RTLD_NEXT, name) ||
+        if (symbol->st_shndx == SHN_UNDEF || mpi_look_ahead(name) ||
+            strncmp(name + (name[0] == 'P'), "MPI_", 4) != 0 || dlsym(library, name) ||
             absent.count == COUNT_OF(absent.wrappers))
             continue;
         absent.wrappers[absent.count++] = own->base + symbol->st_value;

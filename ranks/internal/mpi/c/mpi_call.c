@@ -1,5 +1,6 @@
 // The slow paths of a wrapper: its first call, a thread's first call, and a new datatype.
 #include "mpi_call.h"
+#include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -23,8 +24,32 @@ static uint16_t intern(const char *name) {
     return (uint16_t)(i + 1);
 }
 
+// dlsym drops the message that dlerror holds for the program, so a first call should not need it.
+static struct {
+    const char *name;
+    void *next;
+} ahead[4 * MAX_NAMES];
+static size_t ahead_count;
+
+bool mpi_look_ahead(const char *name) {
+    void *next = dlsym(RTLD_NEXT, name);
+    if (next && ahead_count < COUNT_OF(ahead)) {
+        ahead[ahead_count].name = name;
+        ahead[ahead_count].next = next;
+        RELEASE(ahead_count, ahead_count + 1);
+    }
+    return next;
+}
+
+void *mpi_next(const char *name) {
+    for (size_t i = 0, count = ACQUIRE(ahead_count); i < count; i++)
+        if (strcmp(ahead[i].name, name) == 0)
+            return ahead[i].next;
+    return probe_next(name, NULL);
+}
+
 bool mpi_resolve(struct entry *entry) {
-    void *next = probe_next(entry->symbol, NULL);
+    void *next = mpi_next(entry->symbol);
     if (!next)
         return false;
     if (LOAD(mpi_attached))
@@ -85,9 +110,7 @@ void mpi_record(enum ring_kind kind) {
 void mpi_measure_type(word type) {
     self.type = type;
     self.type_generation = LOAD(mpi_generation);
-    // The error for a null datatype must come from the program's own call.
-    if (!type || type == abi.type_null || abi.Type_size_x(type, &self.type_size) != 0)
-        self.type_size = 0;
+    self.type_size = abi_type_size(type);
 }
 
 static int free_type(struct call *c) {

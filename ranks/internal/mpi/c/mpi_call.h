@@ -62,6 +62,9 @@ extern uint32_t mpi_generation;
 
 bool mpi_resolve(struct entry *entry);
 void mpi_withdraw_absent(void);
+// Looks up a wrapper's real definition at MPI_Init, for mpi_next to return. `name` must last.
+bool mpi_look_ahead(const char *name);
+void *mpi_next(const char *name);
 void mpi_claim_thread(void);
 // Ends the call that the thread is in, if one from this site shows that the program has control.
 bool mpi_abandon_outer_call(const struct entry *entry, word site);

@@ -86,6 +86,17 @@ uint16_t group_of(word handle) {
     return group;
 }
 
+int group_member(uint16_t number, int rank) {
+    const struct group *group = &TABLES.groups[number - 1];
+    for (uint32_t i = 0; rank >= 0 && i < group->runs; i++) {
+        const struct run *run = &TABLES.runs[group->first_run + i];
+        if (rank < (int)run->count)
+            return run->first + rank * run->stride;
+        rank -= (int)run->count;
+    }
+    return PEER_NONE;
+}
+
 static bool has_pending_ops(uint16_t comm) {
     for (uint32_t i = 0; i < LOAD(SUMMARY.ops); i++)
         if (LOAD(TABLES.ops[i].envelope.kind) && LOAD(TABLES.ops[i].envelope.comm) == comm)

@@ -29,6 +29,7 @@ HOT struct comm *comm_at(uint16_t comm) {
 uint64_t mix(uint64_t a, uint64_t b);
 uint16_t group_of_ranks(const int *world_ranks, int size);
 uint16_t group_of(word group);
+int group_member(uint16_t group, int rank); // its rank in the world, or PEER_NONE
 
 // Enters a communicator whose id, kind and groups are filled in. It returns 0 if there is no room.
 uint16_t comm_add(const struct call *c, word handle, struct comm comm);

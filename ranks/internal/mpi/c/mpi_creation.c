@@ -94,8 +94,10 @@ static uint16_t stand_in(const struct call *c, struct comm comm, uint64_t seed) 
 }
 
 static int create_from_group(struct call *c) {
-    uint16_t parent = comm_find(handle_of(c->a[1])), group = group_of(handle_of(c->a[2]));
-    if (!parent || !group)
+    uint16_t parent = comm_find(handle_of(c->a[1])), group = 0;
+    if (parent && abi_is_group(handle_of(c->a[2])))
+        group = group_of(handle_of(c->a[2]));
+    if (!group)
         return create_on(c, 0);
     struct comm members = {.kind = COMM_INTRA, .local = group, .remote = group};
     return create_on(c, stand_in(c, members, mix(comm_at(parent)->id, (uint32_t)c->a[3])));
@@ -103,9 +105,8 @@ static int create_from_group(struct call *c) {
 
 // The two groups' leaders exchange a message, on the communicator and with the tag that they give.
 static int create_intercomm(struct call *c) {
-    int rank = -1;
     uint16_t local = comm_find(handle_of(c->a[1]));
-    bool leads = local && abi.Comm_rank(handle_of(c->a[1]), &rank) == 0 && rank == (int)c->a[2];
+    bool leads = local && group_member(comm_at(local)->local, (int)c->a[2]) == SUMMARY.world_rank;
     struct envelope greeting = {.kind = OP_RECV, .peer = (int)c->a[4], .tag = (int)c->a[5]};
     if (leads) {
         greeting.comm = comm_find(handle_of(c->a[3]));

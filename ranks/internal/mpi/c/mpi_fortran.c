@@ -9,7 +9,7 @@
 static __attribute__((noinline)) void call_binding(struct entry *entry, word site, const word *a) {
     void (*next)(LIST_14(WORD)) = ACQUIRE(entry->next);
     if (unlikely(!next)) {
-        if (!(next = probe_next(entry->symbol, NULL)))
+        if (!(next = mpi_next(entry->symbol)))
             return;
         RELEASE(entry->next, next);
     }

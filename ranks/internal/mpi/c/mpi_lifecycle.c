@@ -109,6 +109,7 @@ static int finalize(struct call *c) {
     SUMMARY.phase = PHASE_FINALIZED;
     STORE(mpi_attached, false);
     ATOMIC_ADD(mpi_generation, 1);
+    probe_mpi_has_ended();
     return result;
 }
 

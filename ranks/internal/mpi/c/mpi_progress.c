@@ -5,7 +5,7 @@
 static void *resolve(void **next, const char *name) {
     void *found = LOAD(*next);
     if (unlikely(!found))
-        STORE(*next, found = probe_next(name, NULL));
+        STORE(*next, found = mpi_next(name));
     return found;
 }
 

@@ -32,7 +32,8 @@ static int wait_for(struct call *c, enum op_kind kind, int peer) {
 static void open_epoch(const struct call *c, enum op_kind kind) {
     uint16_t window = window_of(c);
     word members = 0;
-    if (!window || abi.Win_get_group(handle_of(c->a[c->shape->comm]), &members) != 0)
+    if (!window || comm_at(window)->kind != COMM_WINDOW || !abi_is_group(handle_of(c->a[1])) ||
+        abi.Win_get_group(handle_of(c->a[c->shape->comm]), &members) != 0)
         return;
     int size = 0, *peers = abi_translate(handle_of(c->a[1]), members, &size);
     abi.Group_free(&members);
