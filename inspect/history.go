@@ -14,6 +14,8 @@ type History struct {
 	// Source holds the lines around the culprits' calls, by file and line number. It is not nil in a
 	// recording, whose paths mean nothing on the machine that reads it.
 	Source map[string]map[int]string
+	// SourceModified is when each of those files had last been changed.
+	SourceModified map[string]time.Time
 	// Carried are ranks that had long been waiting and had not changed. Their counters, rates and
 	// innermost frames are those of a sample up to 30 s earlier.
 	Carried RankSet

@@ -1,5 +1,7 @@
 package inspect
 
+import "time"
+
 // Process is what can be read of any rank from outside, beyond its threads. None of it changes
 // while the rank is stuck.
 type Process struct {
@@ -7,6 +9,10 @@ type Process struct {
 	LibraryPath string    // of the MPI library
 	Settings    []Setting // sorted by name; nil if they were not read
 	Files       []BlockedFile
+	// Began is when the process started, on its node's clock. Built has the program and libraries that
+	// give its stacks their source lines. A source file that is newer may not be the code that runs.
+	Began time.Time
+	Built []BuiltFile
 
 	// These are costly, so only some ranks have them. Each is nil on the others.
 	Sockets   *Sockets
@@ -25,6 +31,12 @@ type Process struct {
 
 // Setting is an environment variable that tunes MPI or its transport, as the rank was started with it.
 type Setting struct{ Name, Value string }
+
+// BuiltFile is a program or library as a rank has it mapped, though its path may now lead to another.
+type BuiltFile struct {
+	Path     string
+	Modified time.Time
+}
 
 // BlockedFile is a file that a thread is blocked on.
 type BlockedFile struct {

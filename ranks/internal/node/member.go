@@ -92,6 +92,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	m.readMPI(&r)
 	r.Now = inspect.Stamp(probe.Now())
 	m.readFixed(ctx, &r)
+	m.readBuilt(&r)
 	if r.MPI == nil && !m.plain {
 		n.standIn(ctx, m, &r)
 	}

@@ -18,6 +18,7 @@ import (
 // processState is what a member remembers for Rank.Process.
 type processState struct {
 	fixed inspect.Process // the part that is read once
+	began time.Time
 	// halt is where the rank has stood since the last sample, and seat its place among those there,
 	// from 1, if it got one.
 	halt   halt

@@ -61,6 +61,14 @@ func (p *Process) Locate(returnAddress uint64) []inspect.Frame {
 	return []inspect.Frame{p.layout.Unnamed(call)}
 }
 
+// Modified is when one of its Libraries was built, if a stack has needed that file.
+func (p *Process) Modified(library string) (time.Time, bool) {
+	if p.layout == nil {
+		return time.Time{}, false
+	}
+	return p.layout.Modified(library)
+}
+
 func (t *target) newProcess(found *survey) *Process {
 	p := &Process{Stacks: map[inspect.StackID]inspect.Stack{}, target: t, layout: t.layout.Load()}
 	if found != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"mpistuck/ranks/internal/symbols"
 	"mpistuck/ranks/internal/task"
@@ -62,6 +63,22 @@ func (fs *Files) open(thread task.ID, m mapping) *file {
 	}
 	fresh := &file{object, object.Stat(), symbols.New(m.path, object, debugFile), unwind.NewTable(object.File, debugELF)}
 	return fs.keep(m.fileKey, stale, fresh)
+}
+
+// Modified is when the file that is mapped under a path was last written, if that file has been
+// opened. It reads nothing, and so never blocks.
+func (s *Space) Modified(path string) (time.Time, bool) {
+	s.files.mutex.Lock()
+	defer s.files.mutex.Unlock()
+	for _, m := range s.mappings {
+		if m.path != path {
+			continue
+		}
+		if f := s.files.known[m.fileKey]; f != nil && f.info != nil {
+			return f.info.ModTime(), true
+		}
+	}
+	return time.Time{}, false
 }
 
 func (fs *Files) keep(key fileKey, stale, fresh *file) *file {

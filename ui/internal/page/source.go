@@ -28,8 +28,10 @@ const (
 type Source struct {
 	lines []string
 	kept  map[int]string // in place of lines, the few that a recording holds
-	Err   error
-	Retry Retry
+	// Modified is zero if it is not known.
+	Modified time.Time
+	Err      error
+	Retry    Retry
 }
 
 // Retry is when to ask a file system again that was too slow. It is zero for never.
@@ -52,7 +54,7 @@ func SourceOf(s *inspect.Snapshot, path string) Source {
 	if s.History.Source == nil {
 		return ReadSource(path, s.Job.User)
 	}
-	return Source{kept: s.History.Source[path]}
+	return Source{kept: s.History.Source[path], Modified: s.History.SourceModified[path]}
 }
 
 func (s Source) line(n int) (text string, there bool) {
@@ -68,10 +70,10 @@ func (s Source) line(n int) (text string, there bool) {
 func ReadSource(path, owner string) Source {
 	ctx, cancel := context.WithTimeout(context.Background(), sourcePatience)
 	defer cancel()
-	text, err := deadline.Run(ctx, func() ([]byte, error) {
+	source, err := deadline.Run(ctx, func() (Source, error) {
 		openReads.Add(1)
 		defer openReads.Add(-1)
-		return rights.As(owner, func() ([]byte, error) { return readRegular(path) })
+		return rights.As(owner, func() (Source, error) { return readRegular(path) })
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		slow := Source{Err: errors.New("its file system did not answer")}
@@ -86,29 +88,56 @@ func ReadSource(path, owner string) Source {
 	if err != nil {
 		return Source{Err: err}
 	}
-	return Source{lines: strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")}
+	return source
 }
 
-func readRegular(path string) ([]byte, error) {
+func readRegular(path string) (Source, error) {
 	if !filepath.IsAbs(path) {
-		return nil, errors.New("the debug information does not give its folder")
+		return Source{}, errors.New("the debug information does not give its folder")
 	}
 	// Merely opening a device can act on it, so look first.
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
-		return nil, err
+		return Source{}, err
 	case !info.Mode().IsRegular() || info.Size() == 0:
-		return nil, errors.New("it is empty, or no regular file")
+		return Source{}, errors.New("it is empty, or no regular file")
 	case info.Size() > largestSource:
-		return nil, errors.New("it is larger than " + Bytes(largestSource))
+		return Source{}, errors.New("it is larger than " + Bytes(largestSource))
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
-		return nil, err
+		return Source{}, err
 	}
 	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, info.Size()))
+	text, err := io.ReadAll(io.LimitReader(file, info.Size()))
+	return Source{lines: strings.Split(strings.TrimSuffix(string(text), "\n"), "\n"), Modified: info.ModTime()}, err
+}
+
+// Newer reports whether the file was changed after the code at a site was built, on any rank, and
+// names that code. Where there is no file of code to go by, as for a script, the start of the process counts.
+func (s Source) Newer(snapshot *inspect.Snapshot, site inspect.Frame) (than string, newer bool) {
+	const skew = time.Second // between the clocks of a node and of a file server
+	dated := false
+	for i := range snapshot.Ranks {
+		r := &snapshot.Ranks[i]
+		if r.Process == nil {
+			continue
+		}
+		for _, built := range r.Process.Built {
+			if built.Path != site.Library {
+				continue
+			}
+			if dated = true; s.Modified.After(built.Modified) {
+				if name := filepath.Base(built.Path); strings.Contains(name, ".so") {
+					return "the library " + name, true
+				}
+				return "the program", true
+			}
+		}
+		newer = newer || !r.Process.Began.IsZero() && s.Modified.After(r.Process.Began.Add(skew))
+	}
+	return "the process", newer && !dated
 }
 
 // Around returns the lines within reach of one, which is marked. Each line's Object is its number.

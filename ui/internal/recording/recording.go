@@ -30,8 +30,9 @@ const DefaultMaxSize = 1 << 30
 type excerpts map[inspect.Frame]excerpt
 
 type excerpt struct {
-	lines map[int]string
-	retry page.Retry
+	lines    map[int]string
+	modified time.Time
+	retry    page.Retry
 }
 
 // added returns the snapshot as it is recorded, with the source lines that a report on it would show.
@@ -41,7 +42,7 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 		clear(e)
 	}
 	recorded, places := *withoutVariables(s), 0
-	recorded.History.Source = map[string]map[int]string{}
+	recorded.History.Source, recorded.History.SourceModified = map[string]map[int]string{}, map[string]time.Time{}
 	for _, finding := range d.Findings {
 		for _, site := range finding.Sites {
 			if places++; places > mostPlaces {
@@ -50,12 +51,15 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 			at := site.Frame
 			if known, read := e[at]; !read || known.retry.Due() {
 				source := page.ReadSource(at.File, s.Job.User)
-				e[at] = excerpt{source.Excerpt(at.Line, reach), source.Retry}
+				e[at] = excerpt{source.Excerpt(at.Line, reach), source.Modified, source.Retry}
 			}
 			if recorded.History.Source[at.File] == nil {
 				recorded.History.Source[at.File] = map[int]string{}
 			}
 			maps.Copy(recorded.History.Source[at.File], e[at].lines)
+			if e[at].modified.After(recorded.History.SourceModified[at.File]) {
+				recorded.History.SourceModified[at.File] = e[at].modified
+			}
 		}
 	}
 	return &recorded

@@ -80,7 +80,12 @@ func (r report) finding(f inspect.Finding, sources map[string]page.Source) []pag
 			sources[site.Frame.File] = page.SourceOf(r.Snapshot, site.Frame.File)
 		}
 		title := fmt.Sprintf("%s:%d, on %s", site.Frame.File, site.Frame.Line, site.Ranks.Phrase())
-		blocks = append(blocks, page.Titled(title, sources[site.Frame.File].Around(site.Frame.Line, sourceReach)))
+		source := sources[site.Frame.File]
+		lines := source.Around(site.Frame.Line, sourceReach)
+		if than, newer := source.Newer(r.Snapshot, site.Frame); newer {
+			lines = append(page.Note("The source is newer than %s, so it may not be the code that runs.", than), lines...)
+		}
+		blocks = append(blocks, page.Titled(title, lines))
 	}
 	return page.Join(blocks...)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"path"
+	"slices"
 
 	tea "charm.land/bubbletea/v2"
 
@@ -108,8 +109,12 @@ func (m *model) code(site inspect.Frame, reach, width int) sheet {
 			lines[i] = cut(line, 0, min(line.Width(), width-label.Width())).Then(label)
 		}
 	}
+	marked := site.Line - int(lines[0].Object)
+	if than, newer := source.Newer(m.now.Snapshot, site); newer { // beside the marked line, since the top of the file is seldom in view
+		lines = slices.Insert(lines, marked+1, page.Row(page.Warn.Ofs("  The source is newer than %s.", than).Cut(width)))
+	}
 	s := sheetOf(lines, width)
-	s.start = site.Line - int(lines[0].Object)
+	s.start = marked
 	return s
 }
 
