@@ -54,7 +54,7 @@ const (
 	whyUnprobed = "the rank runs without the probe"
 	whyUnseen   = "it was made past the probe's wrappers"
 	whyNoRoom   = "the probe's table had no room for it, or it was made past the probe's wrappers"
-	whySilent   = "the device sent packets for it, but no post came through libibverbs"
+	whyNoPosts  = "the device sent packets for it, but no post came through libibverbs"
 	whyNoPolls  = "it serves a QP that bypasses the probe, and is not polled through libibverbs"
 )
 
@@ -62,49 +62,49 @@ const (
 // difference shows a bypass only if the rank has not touched an object of that kind since.
 func (r *round) merge(rank *tables.Rank, resources []kernel.Resource) {
 	quiet := func(changed uint64) bool { return changed == 0 || changed+tickSlack < uint64(r.began) }
-	settled := [...]bool{
+	unchanged := [...]bool{
 		kernel.QP: quiet(rank.Changed.QP), kernel.SRQ: quiet(rank.Changed.SRQ), kernel.CQ: quiet(rank.Changed.CQ),
 		kernel.MR: quiet(rank.Changed.MR), kernel.CMID: quiet(rank.Changed.CMID),
 	}
 	for i := range rank.QPs {
 		if listed, found := r.qps[sized{rank.QPs[i].Device, uint64(rank.QPs[i].QPN)}]; found {
-			updateQP(&rank.QPs[i], rank.QPFacts[i], listed, settled[kernel.QP])
+			updateQP(&rank.QPs[i], rank.QPFacts[i], listed, unchanged[kernel.QP])
 		}
 	}
-	doubtCQs(rank)
+	markUnpolledCQs(rank)
 	known := count(&rank.Verbs)
 	for _, resource := range resources {
 		if key := identify(resource); known[key] > 0 {
 			known[key]--
-		} else if settled[resource.Kind] {
+		} else if unchanged[resource.Kind] {
 			addListed(&rank.Verbs, resource)
 		}
 	}
 }
 
-func updateQP(qp *inspect.QP, facts tables.QPFacts, listed kernel.Resource, settled bool) {
+func updateQP(qp *inspect.QP, facts tables.QPFacts, listed kernel.Resource, unchanged bool) {
 	const psnMask = 1<<24 - 1
 	qp.HasPSNs, qp.SendPSN, qp.RecvPSN = listed.HasPSNs, listed.SendPSN, listed.RecvPSN
 	// Errors move a QP behind the program's back. Other changes are the program's own.
-	if settled || listed.State == "ERR" && qp.State == "RTS" {
+	if unchanged || listed.State == "ERR" && qp.State == "RTS" {
 		qp.State = cmp.Or(listed.State, qp.State)
 	}
 	sent := listed.HasPSNs && facts.HasFirstPSN && listed.State == "RTS" && (listed.SendPSN^facts.FirstPSN)&psnMask != 0
 	// A driver that does not report PSNs, as for iWARP, gives 0.
-	if settled && sent && listed.SendPSN != 0 && qp.Sends.Posted == 0 {
-		qp.Unobserved = cmp.Or(qp.Unobserved, whySilent)
+	if unchanged && sent && listed.SendPSN != 0 && qp.Sends.Posted == 0 {
+		qp.Unobserved = cmp.Or(qp.Unobserved, whyNoPosts)
 	}
 }
 
-func doubtCQs(rank *tables.Rank) {
-	doubted := map[uint64]bool{}
+func markUnpolledCQs(rank *tables.Rank) {
+	bypassed := map[uint64]bool{}
 	for _, qp := range rank.QPs {
 		if qp.Unobserved != "" {
-			doubted[qp.SendCQ], doubted[qp.RecvCQ] = true, true
+			bypassed[qp.SendCQ], bypassed[qp.RecvCQ] = true, true
 		}
 	}
 	for i := range rank.CQs {
-		if cq := &rank.CQs[i]; doubted[cq.ID] && !rank.CQFacts[i].Polled {
+		if cq := &rank.CQs[i]; bypassed[cq.ID] && !rank.CQFacts[i].Polled {
 			cq.Unobserved = cmp.Or(cq.Unobserved, whyNoPolls)
 		}
 	}

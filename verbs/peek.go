@@ -9,8 +9,8 @@ import (
 	"mpistuck/verbs/internal/tables"
 )
 
-// lookIntoCQs adds what waits in each CQ and on its channel, where that can be seen.
-func (r *Reader) lookIntoCQs(ctx context.Context, pid int, rank *tables.Rank) {
+// peekCQs adds what waits in each CQ and on its channel, where that can be seen.
+func (r *Reader) peekCQs(ctx context.Context, pid int, rank *tables.Rank) {
 	if len(rank.CQFacts) == 0 {
 		return
 	}
@@ -19,7 +19,7 @@ func (r *Reader) lookIntoCQs(ctx context.Context, pid int, rank *tables.Rank) {
 	cqs, facts := slices.Clone(rank.CQs), rank.CQFacts
 	seen, err := bounded(ctx, r, processRead{"CQs", pid}, func(context.Context) ([]inspect.CQ, error) {
 		for i, known := range facts {
-			r.lookInto(pid, &cqs[i], known.Address, mayRead && known.Peekable)
+			r.peekCQ(pid, &cqs[i], known.Address, mayRead && known.Peekable)
 		}
 		return cqs, nil
 	})
@@ -29,7 +29,7 @@ func (r *Reader) lookIntoCQs(ctx context.Context, pid int, rank *tables.Rank) {
 }
 
 // The CQ is read before its channel, so that a completion which is seen has had time to raise its event.
-func (r *Reader) lookInto(pid int, cq *inspect.CQ, address uint64, mayRead bool) {
+func (r *Reader) peekCQ(pid int, cq *inspect.CQ, address uint64, mayRead bool) {
 	if mayRead && r.devices.IsSoftRoCE(cq.Device) {
 		if waiting, known := kernel.SoftRoCEWaiting(pid, address, cq.Size); known {
 			cq.Waiting = &waiting

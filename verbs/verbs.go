@@ -66,25 +66,25 @@ func (r *Reader) Read(ctx context.Context, pid int, segment *probe.Segment, loca
 
 func (r *Reader) read(ctx context.Context, pid int, segment *probe.Segment, locate tables.Locator, full bool) (*tables.Rank, []inspect.Unobserved) {
 	current := r.round.Load()
-	rank, damage := readTables(segment, locate, full)
+	rank, tablesErr := readTables(segment, locate, full)
 	if rank.KernelOnly && current.err != nil {
-		return nil, append(gapsOfKernel(current.err), gapOfProbe(damage))
+		return nil, append(unobservedInKernel(current.err), unobservedWithoutProbe(tablesErr))
 	}
 	current.merge(rank, current.resourcesOf(pid))
-	if !usesVerbs(&rank.Verbs) && damage == nil {
+	if !usesVerbs(&rank.Verbs) && tablesErr == nil {
 		return rank, nil
 	}
 	r.addAddresses(current, rank)
-	r.lookIntoCQs(ctx, pid, rank)
+	r.peekCQs(ctx, pid, rank)
 	limits, limitsErr := bounded(ctx, r, processRead{"limits", pid}, func(context.Context) (*inspect.Limits, error) {
 		return kernel.ReadLimits(pid)
 	})
 	accountMemory(rank, limits)
-	unobserved := gapsOfKernel(current.err)
+	unobserved := unobservedInKernel(current.err)
 	if rank.KernelOnly {
-		unobserved = append(unobserved, gapOfProbe(damage))
+		unobserved = append(unobserved, unobservedWithoutProbe(tablesErr))
 	} else {
-		unobserved = append(unobserved, gapsOfTables(rank)...)
+		unobserved = append(unobserved, unobservedInTables(rank)...)
 	}
 	if limitsErr != nil {
 		unobserved = append(unobserved, inspect.Unobserved{What: "limits on registered memory", Why: limitsErr.Error()})
@@ -93,17 +93,17 @@ func (r *Reader) read(ctx context.Context, pid int, segment *probe.Segment, loca
 }
 
 // readTables gives an empty rank where there are none, and also says why if they are unreadable.
-func readTables(segment *probe.Segment, locate tables.Locator, full bool) (rank *tables.Rank, damage error) {
+func readTables(segment *probe.Segment, locate tables.Locator, full bool) (rank *tables.Rank, tablesErr error) {
 	if segment != nil {
-		rank, damage = tables.Read(segment, locate, full)
-		if errors.Is(damage, probe.ErrAbsent) {
+		rank, tablesErr = tables.Read(segment, locate, full)
+		if errors.Is(tablesErr, probe.ErrAbsent) {
 			return &tables.Rank{}, nil
 		}
 	}
-	if segment == nil || damage != nil {
+	if segment == nil || tablesErr != nil {
 		rank = &tables.Rank{Verbs: inspect.Verbs{KernelOnly: true}}
 	}
-	return rank, damage
+	return rank, tablesErr
 }
 
 func usesVerbs(v *inspect.Verbs) bool {

@@ -41,11 +41,11 @@ extern core_section probe_core;
 
 // Carries out a command on the control thread, and returns a count or a negated errno.
 typedef int (*command_handler)(uint32_t action, const uint64_t arguments[3]);
+void probe_set_handler(enum section_id id, command_handler serve);
 
 // Makes a section visible. Call it once, before the first write to the tables, which it zeroes.
-// The first call also starts the probe. It keeps errno. `serve` may be NULL.
-void probe_publish(enum section_id id, uint32_t version, void *tables, size_t size,
-                   command_handler serve);
+// The first call also starts the probe. It keeps errno.
+void probe_publish(enum section_id id, uint32_t version, void *tables, size_t size);
 
 // Ends the control thread, unless verbs need it. A later section starts it again.
 void probe_mpi_has_ended(void);
@@ -78,6 +78,5 @@ HOT void probe_gate(enum gate_kind kind, const char *operation) {
 // Between the files of the core.
 int probe_start_control(void);
 void probe_stop_control(void);
-void probe_set_handler(enum section_id id, command_handler serve);
 
 #pragma GCC visibility pop

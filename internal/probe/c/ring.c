@@ -58,7 +58,7 @@ static void release_lane(void *lane) {
 static void publish(void) {
     if (pthread_key_create(&exit_key, release_lane) != 0)
         return;
-    probe_publish(SECTION_RING, RING_VERSION, &RING, sizeof RING, NULL);
+    probe_publish(SECTION_RING, RING_VERSION, &RING, sizeof RING);
     RING.control.origin = read_clocks();
     // Without a tick no lease would ever end.
     if (probe_tick() && probe_option("MPISTUCK_RECORD", false)) {

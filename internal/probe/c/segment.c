@@ -135,15 +135,13 @@ static void start(void) {
     RELEASE(core->magic, SEGMENT_MAGIC);
 }
 
-void probe_publish(enum section_id id, uint32_t version, void *tables, size_t size,
-                   command_handler serve) {
+void probe_publish(enum section_id id, uint32_t version, void *tables, size_t size) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     int saved = errno;
     pthread_once(&once, start);
     if (has_descriptor()) {
         pthread_mutex_lock(&lock);
         if (probe_start_control() == 0 && map_section(id, tables, size)) {
-            probe_set_handler(id, serve);
             probe_core.tables.sections[id].size = (uint32_t)size;
             RELEASE(probe_core.tables.sections[id].version, version);
         }

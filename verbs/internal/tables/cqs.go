@@ -48,9 +48,9 @@ func (r *reader) cq(record *cqRecord) inspect.CQ {
 		Armed: record.armed != armedNot, SolicitedOnly: record.armed == armedSolicited, Arms: record.arms,
 		EventsTaken: record.eventsTaken, EventsAcked: record.eventsAcked, Recent: r.steps(record),
 		Undrained: record.undrained != 0, Completions: record.completions, Errors: record.errors,
-		Unobserved: blindness(record.object.blind),
+		Unobserved: unobservedReason(record.object.unobserved),
 	}
-	if record.object.blind&blindDirect != 0 && record.lastPoll == 0 {
+	if record.object.unobserved&unobservedDirect != 0 && record.lastPoll == 0 {
 		cq.Unobserved = whyDirect
 	}
 	if record.errors > recentFailures {

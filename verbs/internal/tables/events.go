@@ -44,7 +44,7 @@ func (r *reader) readCalls(records []blockingCall) {
 
 func (r *reader) readEvents() {
 	for _, record := range live[eventRecord](r, unsafe.Offsetof(layout.events), kindEvent, maxEvents) {
-		if record.settled > 0 || record.source == sourceCompletion {
+		if record.acksToDrop > 0 || record.source == sourceCompletion {
 			continue
 		}
 		event := inspect.Event{

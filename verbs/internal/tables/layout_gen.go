@@ -3,21 +3,21 @@
 package tables
 
 const (
-	verbsVersion   = 2
-	maxDevices     = 64
-	maxQps         = 8192
-	maxSrqs        = 256
-	maxCqs         = 1024
-	maxMrs         = 16384
-	maxIds         = 4096
-	maxEvents      = 1024
-	maxCalls       = 256
-	largestRing    = 16384
-	ringRequests   = 196608
-	maxRequests    = 213248
-	recentSteps    = 8
-	recentFailures = 4
-	recentRefusals = 8
+	verbsVersion              = 2
+	maxDevices                = 64
+	maxQps                    = 8192
+	maxSrqs                   = 256
+	maxCqs                    = 1024
+	maxMrs                    = 16384
+	maxIds                    = 4096
+	maxEvents                 = 1024
+	maxCalls                  = 256
+	largestRing               = 16384
+	ringRequests              = 196608
+	maxRequests               = 213248
+	recentSteps               = 8
+	recentFailures            = 4
+	recentFailedRegistrations = 8
 )
 
 const (
@@ -37,19 +37,19 @@ const (
 )
 
 const (
-	blindDirect      = 1
-	blindUntracked   = 2
-	blindUnsupported = 4
+	unobservedDirect      = 1
+	unobservedUntracked   = 2
+	unobservedUnsupported = 4
 )
 
 type object struct {
-	key     uint64
-	site    uint64
-	created uint64
-	id      uint32
-	context uint16
-	device  uint8
-	blind   uint8
+	key        uint64
+	site       uint64
+	created    uint64
+	id         uint32
+	context    uint16
+	device     uint8
+	unobserved uint8
 }
 
 const (
@@ -77,7 +77,7 @@ type workQueue struct {
 	lock          uint32
 	lost          uint32
 	lostSignalled uint32
-	strays        uint32
+	unmatched     uint32
 	refused       uint32
 	capacity      uint32
 }
@@ -221,7 +221,7 @@ type eventRecord struct {
 	object     object
 	handle     uint64
 	target     uint32
-	settled    uint32
+	acksToDrop uint32
 	tid        int32
 	targetKind uint8
 	source     uint8
@@ -265,19 +265,19 @@ type blockingCall struct {
 }
 
 type verbsSummary struct {
-	nothing        uint64
-	removed        uint64
-	completions    uint64
-	changed        [6]uint64
-	lastRegistered uint64
-	refusalCount   uint64
-	failedAttempts uint64
-	used           [6]uint32
-	untracked      [6]uint32
-	usedCalls      uint32
-	untrackedCalls uint32
-	devices        [64][64]byte
-	refusals       [8]blockingCall
+	nothing                 uint64
+	removed                 uint64
+	completions             uint64
+	changed                 [6]uint64
+	lastRegistered          uint64
+	failedRegistrationCount uint64
+	failedAttempts          uint64
+	used                    [6]uint32
+	untracked               [6]uint32
+	usedCalls               uint32
+	untrackedCalls          uint32
+	devices                 [64][64]byte
+	failedRegistrations     [8]blockingCall
 }
 
 type verbsTables struct {

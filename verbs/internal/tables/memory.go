@@ -31,7 +31,7 @@ func (r *reader) readMemory(calls []blockingCall) {
 			memory.InFlight = append(memory.InFlight, r.registration(call))
 		}
 	}
-	for _, call := range latest(r.summary.refusals[:], r.summary.refusalCount) {
+	for _, call := range latest(r.summary.failedRegistrations[:], r.summary.failedRegistrationCount) {
 		failed := r.registration(call)
 		failed.Held = false
 		for _, pending := range memory.InFlight {

@@ -40,7 +40,7 @@ func (r *reader) readQueues() {
 	for _, srq := range live[srqRecord](r, unsafe.Offsetof(layout.srqs), kindSRQ, maxSrqs) {
 		r.rank.SRQs = append(r.rank.SRQs, inspect.SRQ{
 			ID: uint64(srq.object.id), Device: r.device(srq.object.device), Site: r.site(srq.object.site),
-			Recvs: r.queue(&srq.recvs, srq.object.device, false), Unobserved: unobserved(srq.object.blind, &srq.recvs),
+			Recvs: r.queue(&srq.recvs, srq.object.device, false), Unobserved: unobserved(srq.object.unobserved, &srq.recvs),
 		})
 	}
 	for _, qp := range live[qpRecord](r, unsafe.Offsetof(layout.qps), kindQP, maxQps) {
@@ -61,7 +61,7 @@ func (r *reader) qp(record *qpRecord) inspect.QP {
 		SendCQ: uint64(record.sendCQ), RecvCQ: uint64(record.recvCQ), SRQ: uint64(record.srq),
 		Sends:      r.queue(&record.sends, record.object.device, true),
 		Recvs:      r.queue(&record.recvs, record.object.device, false),
-		Unobserved: cmp.Or(unobserved(record.object.blind, &record.sends), unobserved(0, &record.recvs)),
+		Unobserved: cmp.Or(unobserved(record.object.unobserved, &record.sends), unobserved(0, &record.recvs)),
 	}
 	if record.mask&attrAddress != 0 {
 		qp.Peer = words.LID(uint64(record.peerLID))
@@ -79,14 +79,14 @@ func (r *reader) qp(record *qpRecord) inspect.QP {
 	return qp
 }
 
-func unobserved(blind uint8, queue *workQueue) string {
+func unobserved(reasons uint8, queue *workQueue) string {
 	switch {
-	case blind&blindDirect != 0 && queue.head == 0:
+	case reasons&unobservedDirect != 0 && queue.head == 0:
 		return whyDirect
-	case queue.strays > 0:
-		return whyStrays
+	case queue.unmatched > 0:
+		return whyUnmatched
 	}
-	return blindness(blind)
+	return unobservedReason(reasons)
 }
 
 func (f failure) completion() inspect.FailedCompletion {

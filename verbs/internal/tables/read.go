@@ -123,17 +123,17 @@ func (r *reader) site(addresses ...uint64) inspect.Frame {
 	return inline
 }
 
-func blindness(flags uint8) string {
+func unobservedReason(flags uint8) string {
 	switch {
-	case flags&blindUntracked != 0:
+	case flags&unobservedUntracked != 0:
 		return "its completions go to a CQ that the probe cannot follow"
-	case flags&blindUnsupported != 0:
+	case flags&unobservedUnsupported != 0:
 		return "it was made for operations that the probe does not follow"
 	}
 	return ""
 }
 
 const (
-	whyDirect = "the program took the hardware's queue from the driver, and bypasses libibverbs"
-	whyStrays = "it completes requests that were not posted through libibverbs"
+	whyDirect    = "the program took the hardware's queue from the driver, and bypasses libibverbs"
+	whyUnmatched = "it completes requests that were not posted through libibverbs"
 )

@@ -66,7 +66,7 @@ static int end(struct rdma_cm_id *handle, struct transition transition, int erro
     // A synchronous id keeps its latest event, which librdmacm acks by itself.
     struct event_record *kept =
         handle->event ? verbs_find_event(SOURCE_CM, 0, handle->event) : NULL;
-    if (kept && kept->target == id->object.id && !kept->settled)
+    if (kept && kept->target == id->object.id && !kept->acks_to_drop)
         verbs_delete(KIND_EVENT, &kept->object);
     return error;
 }
@@ -157,7 +157,7 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *taken) {
         struct event_record *event = verbs_find_event(SOURCE_CM, 0, taken);
         if (!event) {
             verbs_delete(KIND_EVENT, NULL);
-        } else if (verbs_absorb_acks(event, 1)) {
+        } else if (verbs_drop_acks(event, 1)) {
             free(taken);
             return 0;
         }

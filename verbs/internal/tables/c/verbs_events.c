@@ -1,53 +1,5 @@
-// Completion and async events, from when they are taken until they are acked. Destroying an object
-// waits until its acks equal its events, so one ack too many blocks it as surely as one too few.
+// Completion and async events, from when they are taken until they are acked.
 #include "verbs_probe.h"
-
-struct event_record *verbs_add_event(enum event_source source, int type, const void *handle,
-                                     enum object_kind kind, uint32_t target, uint64_t site) {
-    struct event_record *event = verbs_new(KIND_EVENT, handle, site);
-    if (!event)
-        return NULL;
-    event->handle = ADDRESS(handle);
-    event->target = target;
-    event->target_kind = kind;
-    event->source = source;
-    event->type = (uint8_t)type;
-    event->tid = verbs_tid();
-    verbs_show(KIND_EVENT, &event->object);
-    return event;
-}
-
-// A new object can have the address of one whose events were settled, so the unsettled come first.
-struct event_record *verbs_find_event(enum event_source source, int type, const void *handle) {
-    struct event_record *settled = NULL;
-    for (uint32_t slot = 0; slot < SUMMARY.used[KIND_EVENT]; slot++) {
-        struct event_record *event = &TABLES.events[slot];
-        if (!event->object.id || event->handle != ADDRESS(handle) || event->source != source ||
-            (source == SOURCE_ASYNC && event->type != type))
-            continue;
-        if (!event->settled)
-            return event;
-        settled = event;
-    }
-    return settled;
-}
-
-unsigned verbs_absorb_acks(struct event_record *event, unsigned acks) {
-    unsigned absorbed = acks < event->settled ? acks : event->settled;
-    if ((event->settled -= absorbed) == 0)
-        verbs_delete(KIND_EVENT, &event->object);
-    return absorbed;
-}
-
-bool verbs_settle_completions(struct cq_record *cq, unsigned count) {
-    void *handle = verbs_handle(KIND_CQ, &cq->object);
-    struct event_record *event = verbs_find_event(SOURCE_COMPLETION, 0, handle);
-    if (!event)
-        event = verbs_add_event(SOURCE_COMPLETION, 0, handle, KIND_CQ, cq->object.id, 0);
-    if (event)
-        event->settled += count;
-    return event;
-}
 
 static void note_completion_event(struct cq_record *cq, uint64_t site) {
     STORE(cq->armed, ARMED_NOT);
@@ -68,7 +20,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ha
     struct cq_record *cq = verbs_find(KIND_CQ, *handle);
     if (cq) {
         ATOMIC_ADD(cq->unacked, 1);
-    } else if ((cq = verbs_redeem_helper(*handle))) {
+    } else if ((cq = verbs_take_helper_event(*handle))) {
         *handle = verbs_handle(KIND_CQ, &cq->object);
         *cq_context = (*handle)->cq_context;
     }
@@ -99,7 +51,7 @@ EXPORT void ibv_ack_cq_events(struct ibv_cq *handle, unsigned count) {
         TABLES_LOCKED;
         struct event_record *event = verbs_find_event(SOURCE_COMPLETION, 0, handle);
         if (event)
-            count -= verbs_absorb_acks(event, count - expected);
+            count -= verbs_drop_acks(event, count - expected);
     }
     if (count > 0)
         REAL(ibv_ack_cq_events)(handle, count);
@@ -109,7 +61,7 @@ int verbs_ack_completions(struct cq_record *cq) {
     unsigned count = take_unacked(cq, UINT32_MAX);
     if (count == 0)
         return 0;
-    if (!verbs_settle_completions(cq, count)) {
+    if (!verbs_drop_later_acks(cq, count)) {
         ATOMIC_ADD(cq->unacked, count);
         return 0;
     }
@@ -161,7 +113,7 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *taken) {
             verbs_find_event(SOURCE_ASYNC, taken->event_type, taken->element.qp);
         if (!event)
             verbs_delete(KIND_EVENT, NULL);
-        else if (verbs_absorb_acks(event, 1))
+        else if (verbs_drop_acks(event, 1))
             return;
     }
     REAL(ibv_ack_async_event)(taken);

@@ -19,7 +19,7 @@ enum verbs_constants {
     MAX_REQUESTS = RING_REQUESTS + 2 * MAX_QPS + MAX_SRQS,
     RECENT_STEPS = 8,
     RECENT_FAILURES = 4,
-    RECENT_REFUSALS = 8,
+    RECENT_FAILED_REGISTRATIONS = 8,
 };
 
 enum object_kind { KIND_QP, KIND_SRQ, KIND_CQ, KIND_MR, KIND_ID, KIND_EVENT, KIND_COUNT };
@@ -27,10 +27,10 @@ enum object_kind { KIND_QP, KIND_SRQ, KIND_CQ, KIND_MR, KIND_ID, KIND_EVENT, KIN
 enum verbs_action { ACTION_WAKE_CQ = 1, ACTION_ACK_EVENTS, ACTION_FLUSH_QP };
 
 // Why an object's traffic may not be seen.
-enum blindness {
-    BLIND_DIRECT = 1,      // the program asked the driver for its raw queue
-    BLIND_UNTRACKED = 2,   // it completes on a CQ that the probe does not track
-    BLIND_UNSUPPORTED = 4, // it was made for operations that the probe does not follow
+enum unobserved_reason {
+    UNOBSERVED_DIRECT = 1,      // the program asked the driver for its raw queue
+    UNOBSERVED_UNTRACKED = 2,   // it completes on a CQ that the probe does not track
+    UNOBSERVED_UNSUPPORTED = 4, // it was made for operations that the probe does not follow
 };
 
 // How every record begins.
@@ -41,7 +41,7 @@ struct object {
     uint32_t id; // 0 in a free slot
     uint16_t context;
     uint8_t device; // from 1
-    uint8_t blind;
+    uint8_t unobserved;
 };
 
 enum request_flags {
@@ -70,7 +70,7 @@ struct work_queue {
     uint32_t lock;
     uint32_t lost;
     uint32_t lost_signalled;
-    uint32_t strays; // completions of requests that were not seen being posted
+    uint32_t unmatched; // completions of requests that were not seen being posted
     uint32_t refused;
     uint32_t capacity;
 };
@@ -201,7 +201,7 @@ struct event_record {
     uint32_t target; // the id of the object that it blocks
     // The program's acks that must not reach the library, which had them from the probe or expects
     // none. Such an event blocks nothing.
-    uint32_t settled;
+    uint32_t acks_to_drop;
     int32_t tid;
     uint8_t target_kind;
     uint8_t source;
@@ -248,14 +248,14 @@ struct verbs_summary {
     uint64_t completions;         // on CQs that are gone or untracked
     uint64_t changed[KIND_COUNT]; // when an object was last made, modified or destroyed
     uint64_t last_registered;
-    uint64_t refusal_count; // entries ever put in `refusals`
+    uint64_t failed_registration_count; // entries ever put in `failed_registrations`
     uint64_t failed_attempts;
     uint32_t used[KIND_COUNT];      // the slots that were ever taken
     uint32_t untracked[KIND_COUNT]; // the live objects that found no slot
     uint32_t used_calls;
     uint32_t untracked_calls;
     char devices[MAX_DEVICES][64];
-    struct blocking_call refusals[RECENT_REFUSALS];
+    struct blocking_call failed_registrations[RECENT_FAILED_REGISTRATIONS];
 };
 
 struct verbs_tables {

@@ -41,9 +41,10 @@ static struct ibv_mr *call_real(const struct arguments *a) {
 static void track(struct ibv_mr *handle, const struct registration *asked, uint64_t site) {
     TABLES_LOCKED;
     SUMMARY.last_registered = probe_tick();
-    for (size_t i = 0; i < RECENT_REFUSALS && i < SUMMARY.refusal_count; i++) {
+    for (size_t i = 0; i < RECENT_FAILED_REGISTRATIONS && i < SUMMARY.failed_registration_count;
+         i++) {
         // A library that falls back on smaller pieces has got past the failure too.
-        struct registration *failed = &SUMMARY.refusals[i].registration;
+        struct registration *failed = &SUMMARY.failed_registrations[i].registration;
         if (failed->device == asked->device && (failed->address - asked->address < asked->length ||
                                                 asked->address - failed->address < failed->length))
             failed->superseded = true;
@@ -59,19 +60,22 @@ static void track(struct ibv_mr *handle, const struct registration *asked, uint6
     verbs_show(KIND_MR, &mr->object);
 }
 
-static struct blocking_call *refusal_for(const struct blocking_call *call) {
+static struct blocking_call *failure_record_of(const struct blocking_call *call) {
     const struct registration *asked = &call->registration;
-    for (size_t i = 0; i < RECENT_REFUSALS && i < SUMMARY.refusal_count; i++) {
-        const struct registration *old = &SUMMARY.refusals[i].registration;
+    for (size_t i = 0; i < RECENT_FAILED_REGISTRATIONS && i < SUMMARY.failed_registration_count;
+         i++) {
+        const struct registration *old = &SUMMARY.failed_registrations[i].registration;
         if (old->address == asked->address && old->length == asked->length &&
             old->device == asked->device && old->error == asked->error && !old->superseded)
-            return &SUMMARY.refusals[i];
+            return &SUMMARY.failed_registrations[i];
     }
-    struct blocking_call *refusal = &SUMMARY.refusals[SUMMARY.refusal_count++ % RECENT_REFUSALS];
-    *refusal =
+    struct blocking_call *record =
+        &SUMMARY.failed_registrations[SUMMARY.failed_registration_count++ %
+                                      RECENT_FAILED_REGISTRATIONS];
+    *record =
         (struct blocking_call){verbs_tid(), CALL_REGISTER, call->site, call->since, 0, *asked};
-    refusal->registration.attempts = 0;
-    return refusal;
+    record->registration.attempts = 0;
+    return record;
 }
 
 static bool worth_holding(int error, unsigned access) {
@@ -93,13 +97,13 @@ static uint64_t all_completions(void) {
 }
 
 // Returns whether to try again.
-static bool note_refusal(struct blocking_call *call) {
+static bool note_failed_registration(struct blocking_call *call) {
     TABLES_LOCKED;
     struct registration *asked = &call->registration;
     asked->error = saved_errno;
     asked->held = worth_holding(saved_errno, asked->access);
     asked->attempts++;
-    struct registration *failed = &refusal_for(call)->registration;
+    struct registration *failed = &failure_record_of(call)->registration;
     failed->attempts++;
     failed->last = asked->last = probe_tick();
     failed->completions = asked->completions = all_completions();
@@ -134,12 +138,14 @@ static struct ibv_mr *register_memory(const struct arguments *a, uint64_t site) 
     IN_CALL(CALL_REGISTER, 0, site, &asked);
     int saved = errno;
     struct ibv_mr *handle;
-    while (!(handle = call_real(a)) && note_refusal(call)) {
+    while (!(handle = call_real(a)) && note_failed_registration(call)) {
         probe_sleep(RETRY_MILLISECONDS);
         errno = saved;
     }
-    if (handle)
+    if (handle) {
+        verbs_hook_context(handle->context);
         track(handle, &asked, site);
+    }
     return handle;
 }
 

@@ -42,7 +42,7 @@ static void unlock(void) {
 }
 
 static void start(void) {
-    probe_publish(SECTION_VERBS, VERBS_VERSION, &TABLES, sizeof TABLES, verbs_serve);
+    probe_publish(SECTION_VERBS, VERBS_VERSION, &TABLES, sizeof TABLES);
     pthread_atfork(lock, unlock, unlock);
 }
 

@@ -34,17 +34,17 @@ HOT struct qp_record *qp_of(const struct cq_record *cq, uint32_t qpn) {
     return key ? qp_at(key) : NULL;
 }
 
-HOT bool take(uint32_t *lock, bool patient) {
-    return patient ? spin_lock(lock) != NULL : try_lock(lock);
+HOT bool take(uint32_t *lock, bool may_wait) {
+    return may_wait ? spin_lock(lock) != NULL : try_lock(lock);
 }
 
 static bool retire_failure(struct cq_record *cq, struct qp_record *qp, uint64_t wr_id,
-                           bool patient) {
-    if (!take(&qp->sends.lock, patient))
+                           bool may_wait) {
+    if (!take(&qp->sends.lock, may_wait))
         return false;
     uint32_t *sends ON_EXIT(spin_unlock) = &qp->sends.lock;
     uint32_t *recvs = &POINTER(struct work_queue *, qp->recv_queue)->lock;
-    if (!take(recvs, patient))
+    if (!take(recvs, may_wait))
         return false;
     bool is_recv = verbs_retire_failure(qp, cq->object.id, wr_id);
     if (ring_is_on())
@@ -53,11 +53,11 @@ static bool retire_failure(struct cq_record *cq, struct qp_record *qp, uint64_t 
     return true;
 }
 
-// Unless they are patient, this and note_success do nothing and return false if a queue is locked.
-static COLD bool note_failure(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
+// Unless they may wait, this and note_success do nothing and return false if a queue is locked.
+static COLD bool note_failure(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
     struct failure failure = {wc->wr_id, probe_tick(), wc->status, wc->vendor_err, wc->qp_num};
     struct qp_record *qp = qp_of(cq, wc->qp_num);
-    if (qp && !retire_failure(cq, qp, wc->wr_id, patient))
+    if (qp && !retire_failure(cq, qp, wc->wr_id, may_wait))
         return false;
     TABLES_LOCKED;
     if (cq->errors == 0)
@@ -70,13 +70,13 @@ static COLD bool note_failure(struct cq_record *cq, const struct ibv_wc *wc, boo
     return true;
 }
 
-HOT bool note_success(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
+HOT bool note_success(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
     struct qp_record *qp = qp_of(cq, wc->qp_num);
     if (unlikely(!qp || wc->opcode > IBV_WC_RECV_RDMA_WITH_IMM))
         return true;
     bool is_recv = wc->opcode >= IBV_WC_RECV;
     struct work_queue *queue = is_recv ? POINTER(struct work_queue *, qp->recv_queue) : &qp->sends;
-    if (!take(&queue->lock, patient))
+    if (!take(&queue->lock, may_wait))
         return false;
     if (is_recv)
         retire_recv(queue, wc->wr_id);
@@ -88,9 +88,9 @@ HOT bool note_success(struct cq_record *cq, const struct ibv_wc *wc, bool patien
     return true;
 }
 
-bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool patient) {
-    return likely(wc->status == IBV_WC_SUCCESS) ? note_success(cq, wc, patient)
-                                                : note_failure(cq, wc, patient);
+bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
+    return likely(wc->status == IBV_WC_SUCCESS) ? note_success(cq, wc, may_wait)
+                                                : note_failure(cq, wc, may_wait);
 }
 
 static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {

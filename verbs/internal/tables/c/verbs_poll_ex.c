@@ -2,7 +2,7 @@
 //
 // From ibv_start_poll to ibv_end_poll the thread has the provider's lock on the CQ. mlx5 takes that
 // lock in a post to a full queue, while the poster has the probe's lock on the queue. So a
-// completion whose queue is locked is put off until the poll has ended.
+// completion whose queue is locked is deferred until the poll has ended.
 #include "verbs_queue.h"
 #include <stdlib.h>
 
@@ -20,24 +20,24 @@ struct completion {
 static __thread struct {
     unsigned open_polls;
     size_t count;
-    struct completion *put_off;
+    struct completion *deferred;
 } own;
 
-static COLD void put_off(struct cq_record *cq, const struct ibv_wc *wc) {
+static COLD void defer(struct cq_record *cq, const struct ibv_wc *wc) {
     int saved = errno;
-    struct completion *longer = realloc(own.put_off, (own.count + 1) * sizeof *longer);
+    struct completion *longer = realloc(own.deferred, (own.count + 1) * sizeof *longer);
     if (longer) {
-        own.put_off = longer;
+        own.deferred = longer;
         longer[own.count++] = (struct completion){cq, *wc};
     }
     errno = saved;
 }
 
-static COLD void catch_up(void) {
+static COLD void note_deferred(void) {
     for (size_t i = 0; i < own.count; i++)
-        verbs_note_completion(own.put_off[i].cq, &own.put_off[i].wc, true);
-    free(own.put_off);
-    own.put_off = NULL;
+        verbs_note_completion(own.deferred[i].cq, &own.deferred[i].wc, true);
+    free(own.deferred);
+    own.deferred = NULL;
     own.count = 0;
 }
 
@@ -54,7 +54,7 @@ static int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int erro
         wc.vendor_err = handle->read_vendor_err(handle);
     }
     if (unlikely(own.count > 0 || !verbs_note_completion(cq, &wc, false)))
-        put_off(cq, &wc);
+        defer(cq, &wc);
     return 0;
 }
 
@@ -77,12 +77,12 @@ static void end_poll(struct ibv_cq_ex *handle) {
     pollers[cq - TABLES.cqs].end(handle);
     own.open_polls -= own.open_polls > 0;
     if (unlikely(own.count > 0) && own.open_polls == 0)
-        catch_up();
+        note_deferred();
 }
 
 void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle) {
     if (!handle->start_poll || !handle->read_qp_num) {
-        cq->object.blind |= BLIND_UNSUPPORTED;
+        cq->object.unobserved |= UNOBSERVED_UNSUPPORTED;
         return;
     }
     pollers[cq - TABLES.cqs] =

@@ -1,4 +1,5 @@
-// What the files of the verbs half share.
+// What the files of the verbs half share. They are listed from the bottom up: each calls only those
+// that come before it here.
 //
 // Making and destroying objects takes one lock, TABLES_LOCKED. Posts and polls take none but that
 // of the work queue which they touch.
@@ -114,8 +115,10 @@ struct device_context {
 
 // The provider's own functions for a context, hooked or not.
 const struct ibv_context_ops *verbs_real_ops(struct ibv_context *handle);
-const struct device_context *verbs_context_of(struct ibv_context *handle);
-// These need the lock. verbs_new_on is verbs_new for an object of a context, which it hooks.
+struct device_context *verbs_context_of(struct ibv_context *handle);
+bool verbs_is_on(const struct device_context *context, const struct object *object);
+// These need the lock. verbs_new_on is verbs_new for an object of a hooked context.
+struct device_context *verbs_free_context(void); // NULL if the table is full
 uint8_t verbs_device(struct ibv_context *handle);
 void *verbs_new_on(struct ibv_context *context, enum object_kind kind, const void *handle,
                    uint64_t site);
@@ -135,43 +138,65 @@ void verbs_end_call(struct blocking_call **call);
         verbs_begin_call(kind, target, site, registration)
 const struct blocking_call *verbs_find_call(enum call_kind kind, uint32_t target);
 
-// The hooks that go into a context.
-int verbs_post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
-int verbs_post_recv(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
-int verbs_post_srq_recv(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
-int verbs_poll_cq(struct ibv_cq *, int, struct ibv_wc *);
-int verbs_arm_cq(struct ibv_cq *, int);
-struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *, struct ibv_cq_init_attr_ex *);
-struct ibv_qp *verbs_create_qp_ex(struct ibv_context *, struct ibv_qp_init_attr_ex *);
-struct ibv_srq *verbs_create_srq_ex(struct ibv_context *, struct ibv_srq_init_attr_ex *);
+// verbs_unacked.c; these need the lock.
+
+struct event_record *verbs_add_event(enum event_source source, int type, const void *handle,
+                                     enum object_kind kind, uint32_t target, uint64_t site);
+struct event_record *verbs_find_event(enum event_source source, int type, const void *handle);
+// Takes up to `acks` off an event's acks_to_drop, and returns how many it took.
+unsigned verbs_drop_acks(struct event_record *event, unsigned acks);
+bool verbs_drop_later_acks(struct cq_record *cq, unsigned count);
+
+// verbs_wake.c
+
+int verbs_move_qp(struct ibv_qp *qp, enum ibv_qp_state state, uint8_t port);
+// If `helper` was made to wake a CQ, disposes of it and returns that CQ's record.
+struct cq_record *verbs_take_helper_event(struct ibv_cq *helper);
+// These need the lock.
+int verbs_wake_cq(uint64_t id, uint64_t step_count);
+void verbs_destroy_helper(struct cq_record *cq);
+
+// verbs_queue.c and verbs_record.c are in verbs_queue.h.
+
+// verbs_builders.c
 
 void verbs_hook_builders(struct qp_record *qp, struct ibv_qp_ex *handle, bool is_new);
 uint32_t *verbs_builder_lock(struct qp_record *qp);
-void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle);
-void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64_t outer_site);
 
+// verbs_post.c
+
+int verbs_post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+int verbs_post_recv(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+int verbs_post_srq_recv(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
+
+// verbs_poll.c and verbs_poll_ex.c
+
+int verbs_poll_cq(struct ibv_cq *, int, struct ibv_wc *);
+int verbs_arm_cq(struct ibv_cq *, int);
+void verbs_step(struct cq_record *cq, enum step_kind kind, uint64_t site, uint64_t outer_site);
+void verbs_hook_polling(struct cq_record *cq, struct ibv_cq_ex *handle);
+
+// verbs_cq.c and verbs_qp.c
+
+void verbs_track_cq(struct ibv_cq *handle, bool extended, uint64_t site);
+void verbs_track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool signal_all,
+                    uint64_t operations, uint64_t site);
+void verbs_track_srq(struct ibv_srq *handle, uint32_t capacity, bool basic, uint64_t site);
 // These drop a record with all that hangs on it, and need the lock.
 void verbs_forget_qp(struct qp_record *qp);
 void verbs_forget_srq(struct srq_record *srq);
 void verbs_forget_cq(struct cq_record *cq);
 
-// verbs_events.c; these need the lock.
+// verbs_create.c
 
-struct event_record *verbs_add_event(enum event_source source, int type, const void *handle,
-                                     enum object_kind kind, uint32_t target, uint64_t site);
-struct event_record *verbs_find_event(enum event_source source, int type, const void *handle);
-// Takes up to `acks` off a settled event, and returns how many it took.
-unsigned verbs_absorb_acks(struct event_record *event, unsigned acks);
-bool verbs_settle_completions(struct cq_record *cq, unsigned count);
+void verbs_hook_context(struct ibv_context *handle);
+
+// verbs_events.c and cm_ids.c; these need the lock.
+
 int verbs_ack_completions(struct cq_record *cq);
 void verbs_ack_async(struct event_record *event);
 bool verbs_ack_cm(struct event_record *event);
 
-// verbs_remedies.c
-
-int verbs_serve(uint32_t action, const uint64_t arguments[3]);
-// If `helper` was made to wake a CQ, disposes of it and returns that CQ's record.
-struct cq_record *verbs_redeem_helper(struct ibv_cq *helper);
-void verbs_dismiss_helper(struct cq_record *cq); // needs the lock
+// Nothing calls verbs_mr.c or verbs_remedies.c.
 
 #pragma GCC visibility pop

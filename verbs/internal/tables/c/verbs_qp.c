@@ -6,8 +6,8 @@ static const uint64_t followed_operations = IBV_QP_EX_WITH_TSO * 2 - 1;
 
 static uint32_t link_cq(struct qp_record *qp, struct ibv_cq *handle) {
     struct cq_record *cq = handle ? verbs_find(KIND_CQ, handle) : NULL;
-    if (handle && (!cq || cq->object.blind & BLIND_UNSUPPORTED))
-        qp->object.blind |= BLIND_UNTRACKED;
+    if (handle && (!cq || cq->object.unobserved & UNOBSERVED_UNSUPPORTED))
+        qp->object.unobserved |= UNOBSERVED_UNTRACKED;
     return cq ? cq->object.id : 0;
 }
 
@@ -22,8 +22,8 @@ static void open_queues(struct qp_record *qp, struct ibv_qp *handle, const struc
     qp->recv_cq = link_cq(qp, handle->recv_cq);
 }
 
-static void track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool signal_all,
-                     uint64_t operations, uint64_t site) {
+void verbs_track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool signal_all,
+                    uint64_t operations, uint64_t site) {
     TABLES_LOCKED;
     struct qp_record *qp = verbs_new_on(handle->context, KIND_QP, handle, site);
     if (!qp)
@@ -35,30 +35,13 @@ static void track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool s
     qp->qpn = handle->qp_num;
     open_queues(qp, handle, cap);
     if (operations & ~followed_operations) {
-        qp->object.blind |= BLIND_UNSUPPORTED;
+        qp->object.unobserved |= UNOBSERVED_UNSUPPORTED;
     } else if (operations) {
         qp->extended = true;
         verbs_hook_builders(qp, (struct ibv_qp_ex *)handle, true);
     }
     verbs_index_add(&qp->number_key, verbs_number_base(&qp->object) | (uint64_t)qp->qpn << 32);
     verbs_show(KIND_QP, &qp->object);
-}
-
-EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
-    GATE("ibv_create_qp");
-    struct ibv_qp *handle = REAL(ibv_create_qp)(pd, attr);
-    if (handle)
-        track_qp(handle, &attr->cap, attr->sq_sig_all, 0, SITE);
-    return handle;
-}
-
-struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
-    GATE("ibv_create_qp_ex");
-    struct ibv_qp *handle = verbs_context_of(context)->create_qp_ex(context, attr);
-    bool builds = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    if (handle)
-        track_qp(handle, &attr->cap, attr->sq_sig_all, builds ? attr->send_ops_flags : 0, SITE);
-    return handle;
 }
 
 static void note_attributes(struct qp_record *qp, const struct ibv_qp_attr *attr, int mask) {
@@ -128,34 +111,16 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *handle) {
     return error;
 }
 
-static void track_srq(struct ibv_srq *handle, uint32_t capacity, bool basic, uint64_t site) {
+void verbs_track_srq(struct ibv_srq *handle, uint32_t capacity, bool basic, uint64_t site) {
     TABLES_LOCKED;
     struct srq_record *srq = verbs_new_on(handle->context, KIND_SRQ, handle, site);
     if (!srq)
         return;
     srq->real_post = ADDRESS(verbs_real_ops(handle->context)->post_srq_recv);
     // The completions of an XRC or tag-matching SRQ do not lead back to it through a QP.
-    srq->object.blind = basic ? 0 : BLIND_UNSUPPORTED;
+    srq->object.unobserved = basic ? 0 : UNOBSERVED_UNSUPPORTED;
     verbs_open_queue(&srq->recvs, capacity, 2 * MAX_QPS + (size_t)(srq - TABLES.srqs));
     verbs_show(KIND_SRQ, &srq->object);
-}
-
-EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr) {
-    GATE("ibv_create_srq");
-    struct ibv_srq *handle = REAL(ibv_create_srq)(pd, attr);
-    if (handle)
-        track_srq(handle, attr->attr.max_wr, true, SITE);
-    return handle;
-}
-
-struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context,
-                                    struct ibv_srq_init_attr_ex *attr) {
-    GATE("ibv_create_srq_ex");
-    struct ibv_srq *handle = verbs_context_of(context)->create_srq_ex(context, attr);
-    bool basic = !(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) || attr->srq_type == IBV_SRQT_BASIC;
-    if (handle)
-        track_srq(handle, attr->attr.max_wr, basic, SITE);
-    return handle;
 }
 
 void verbs_forget_srq(struct srq_record *srq) {

@@ -81,7 +81,7 @@ void verbs_retire_recv_out_of_order(struct work_queue *queue, uint64_t wr_id) {
         return;
     }
     if (queue->tail == queue->head) {
-        queue->strays++;
+        queue->unmatched++;
         return;
     }
     uint64_t position = position_of(queue, wr_id);

@@ -28,7 +28,7 @@ void verbs_record_completion(struct qp_record *qp, enum ring_kind kind, bool is_
 
 // verbs_poll.c
 void verbs_step_from(struct cq_record *cq, enum step_kind kind, const uint64_t *frame);
-bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool patient);
+bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait);
 
 // A poll is noted before it is made: only one that began after an arm closes the window.
 HOT void note_poll(struct cq_record *cq, const void *frame) {
@@ -108,7 +108,7 @@ HOT void retire_recorded_send(struct work_queue *queue) {
             queue->tail = position;
             return;
         }
-    queue->strays++;
+    queue->unmatched++;
 }
 
 // This and retire_recv need the queue's lock.

@@ -2,117 +2,6 @@
 // directly, so that what they make stays out of the tables.
 #include "verbs_probe.h"
 
-// Re-arming a CQ raises no event for what is already in it. So a helper CQ on the same channel gets
-// a completion of its own, and the program is told that the event was for its CQ.
-static struct ibv_cq *helpers[MAX_CQS];
-
-enum { FLUSH_MILLISECONDS = 3000 };
-
-static int last_error(void) {
-    return errno ? errno : EIO;
-}
-
-static int move_qp(struct ibv_qp *qp, enum ibv_qp_state state, uint8_t port) {
-    struct ibv_qp_attr attr = {.qp_state = state, .port_num = port};
-    int others = state == IBV_QPS_INIT ? IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS : 0;
-    return REAL(ibv_modify_qp)(qp, &attr, IBV_QP_STATE | others);
-}
-
-// A flushed receive is a completion that needs neither a peer nor registered memory.
-static int flush_a_receive(struct ibv_qp *qp, uint8_t port) {
-    const struct ibv_context_ops *ops = verbs_real_ops(qp->context);
-    struct ibv_recv_wr receive = {0}, *bad;
-    struct ibv_wc wc;
-    int error;
-    if ((error = ops->req_notify_cq(qp->recv_cq, 0)) || (error = move_qp(qp, IBV_QPS_INIT, port)) ||
-        (error = ops->post_recv(qp, &receive, &bad)) || (error = move_qp(qp, IBV_QPS_ERR, 0)))
-        return error;
-    for (int waited = 0; waited < FLUSH_MILLISECONDS; waited++, probe_sleep(1))
-        if (ops->poll_cq(qp->recv_cq, 1, &wc) > 0)
-            break;
-    return 0; // from here on the event may be with the program, so the helper has to stay
-}
-
-static int raise_event(struct ibv_cq *helper, uint8_t port) {
-    struct ibv_pd *pd = REAL(ibv_alloc_pd)(helper->context);
-    if (!pd)
-        return last_error();
-    struct ibv_qp_init_attr attr = {
-        .send_cq = helper, .recv_cq = helper, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
-    struct ibv_qp *qp = REAL(ibv_create_qp)(pd, &attr);
-    int error = qp ? flush_a_receive(qp, port) : last_error();
-    if (qp)
-        REAL(ibv_destroy_qp)(qp);
-    REAL(ibv_dealloc_pd)(pd);
-    return error;
-}
-
-static uint8_t port_of(const struct cq_record *cq) {
-    for (uint32_t slot = 0; slot < SUMMARY.used[KIND_QP]; slot++) {
-        const struct qp_record *qp = &TABLES.qps[slot];
-        if (qp->object.id && qp->recv_cq == cq->object.id && qp->port)
-            return qp->port;
-    }
-    return 1;
-}
-
-static int wake_cq(uint64_t id, uint64_t step_count) {
-    struct cq_record *cq = verbs_by_id(KIND_CQ, id);
-    if (!cq || cq->channel < 0 || verbs_find_call(CALL_DESTROY_CQ, cq->object.id))
-        return -EIDRM;
-    struct ibv_cq **helper = &helpers[cq - TABLES.cqs];
-    if (*helper)
-        return -EALREADY;
-    if (LOAD(cq->step_count) != step_count)
-        return -ESTALE;
-    // The program's ack of this event must not count on its CQ.
-    if (!verbs_settle_completions(cq, 1))
-        return -ENOSPC;
-    struct ibv_cq *handle = verbs_handle(KIND_CQ, &cq->object);
-    *helper = REAL(ibv_create_cq)(handle->context, 2, NULL, handle->channel, 0);
-    int error = *helper ? raise_event(*helper, port_of(cq)) : last_error();
-    if (!error)
-        return 1;
-    if (*helper)
-        REAL(ibv_destroy_cq)(*helper);
-    *helper = NULL;
-    verbs_absorb_acks(verbs_find_event(SOURCE_COMPLETION, 0, handle), 1);
-    return -error;
-}
-
-struct cq_record *verbs_redeem_helper(struct ibv_cq *helper) {
-    TABLES_LOCKED;
-    for (uint32_t slot = 0; slot < SUMMARY.used[KIND_CQ]; slot++)
-        if (helpers[slot] == helper) {
-            helpers[slot] = NULL;
-            REAL(ibv_ack_cq_events)(helper, 1);
-            REAL(ibv_destroy_cq)(helper);
-            return &TABLES.cqs[slot];
-        }
-    return NULL;
-}
-
-// A helper whose event nobody took would keep the program from destroying its channel.
-void verbs_dismiss_helper(struct cq_record *cq) {
-    struct ibv_cq **helper = &helpers[cq - TABLES.cqs];
-    // While a thread is in ibv_get_cq_event it may have the event, and be waiting for the lock.
-    for (int waited = 0; *helper && waited < FLUSH_MILLISECONDS &&
-                         verbs_find_call(CALL_GET_CQ_EVENT, (uint32_t)cq->channel);
-         waited++) {
-        verbs_unlock(&errno);
-        probe_sleep(1);
-        verbs_lock();
-    }
-    if (!*helper)
-        return;
-    REAL(ibv_destroy_cq)(*helper);
-    *helper = NULL;
-    struct event_record *event =
-        verbs_find_event(SOURCE_COMPLETION, 0, verbs_handle(KIND_CQ, &cq->object));
-    if (event)
-        verbs_absorb_acks(event, 1);
-}
-
 static int ack_events(uint64_t kind, uint64_t id, uint64_t tid) {
     static const enum call_kind destroyers[KIND_COUNT] = {[KIND_QP] = CALL_DESTROY_QP,
                                                           [KIND_SRQ] = CALL_DESTROY_SRQ,
@@ -125,14 +14,14 @@ static int ack_events(uint64_t kind, uint64_t id, uint64_t tid) {
     int count = kind == KIND_CQ ? verbs_ack_completions(object) : 0;
     for (uint32_t slot = 0; slot < SUMMARY.used[KIND_EVENT]; slot++) {
         struct event_record *event = &TABLES.events[slot];
-        if (!event->object.id || event->settled || event->target_kind != kind ||
+        if (!event->object.id || event->acks_to_drop || event->target_kind != kind ||
             event->target != id)
             continue;
         if (event->source == SOURCE_ASYNC)
             verbs_ack_async(event);
         else if (!verbs_ack_cm(event))
             return -ENOMEM;
-        event->settled = 1;
+        event->acks_to_drop = 1;
         count++;
     }
     return count ? count : -ESTALE;
@@ -144,7 +33,7 @@ static int flush_qp(uint64_t id, uint64_t send_tail, uint64_t recv_tail) {
         return -EIDRM;
     if (LOAD(qp->sends.tail) != send_tail || LOAD(qp->recvs.tail) != recv_tail)
         return -ESTALE;
-    int error = move_qp(verbs_handle(KIND_QP, &qp->object), IBV_QPS_ERR, 0);
+    int error = verbs_move_qp(verbs_handle(KIND_QP, &qp->object), IBV_QPS_ERR, 0);
     if (error)
         return -error;
     qp->state = IBV_QPS_ERR;
@@ -152,13 +41,13 @@ static int flush_qp(uint64_t id, uint64_t send_tail, uint64_t recv_tail) {
     return 1;
 }
 
-int verbs_serve(uint32_t action, const uint64_t arguments[3]) {
+static int serve(uint32_t action, const uint64_t arguments[3]) {
     if (!verbs_lock_soon())
         return -EBUSY;
     int saved_errno ON_EXIT(verbs_unlock) = errno = 0;
     switch (action) {
     case ACTION_WAKE_CQ:
-        return wake_cq(arguments[0], arguments[1]);
+        return verbs_wake_cq(arguments[0], arguments[1]);
     case ACTION_ACK_EVENTS:
         return ack_events(arguments[0], arguments[1], arguments[2]);
     case ACTION_FLUSH_QP:
@@ -166,4 +55,8 @@ int verbs_serve(uint32_t action, const uint64_t arguments[3]) {
     default:
         return -ENOSYS;
     }
+}
+
+__attribute__((constructor)) static void offer_remedies(void) {
+    probe_set_handler(SECTION_VERBS, serve);
 }

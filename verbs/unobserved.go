@@ -10,18 +10,18 @@ import (
 
 const fixBypass = `start the job with "mpistuck run --force-verbs", if its MPI uses UCX`
 
-func gapOfProbe(damage error) inspect.Unobserved {
-	gap := inspect.Unobserved{
+func unobservedWithoutProbe(tablesErr error) inspect.Unobserved {
+	missing := inspect.Unobserved{
 		What: "RDMA work requests, CQ arm status, MR addresses and un-acked events",
 		Why:  whyUnprobed, Fix: `start the job with "mpistuck run"`,
 	}
-	if damage != nil {
-		gap.Why, gap.Fix = damage.Error(), ""
+	if tablesErr != nil {
+		missing.Why, missing.Fix = tablesErr.Error(), ""
 	}
-	return gap
+	return missing
 }
 
-func gapsOfKernel(err error) []inspect.Unobserved {
+func unobservedInKernel(err error) []inspect.Unobserved {
 	if err == nil {
 		return nil
 	}
@@ -44,11 +44,11 @@ func unobservedQueues(v *inspect.Verbs) []string {
 	return reasons
 }
 
-func gapsOfTables(rank *tables.Rank) []inspect.Unobserved {
-	var gaps []inspect.Unobserved
+func unobservedInTables(rank *tables.Rank) []inspect.Unobserved {
+	var unobserved []inspect.Unobserved
 	if reasons := unobservedQueues(&rank.Verbs); len(reasons) > 0 {
 		what := fmt.Sprintf("the work requests of %d of its %d QPs and SRQs", len(reasons), len(rank.QPs)+len(rank.SRQs))
-		gaps = append(gaps, inspect.Unobserved{What: what, Why: reasons[0], Fix: fixBypass})
+		unobserved = append(unobserved, inspect.Unobserved{What: what, Why: reasons[0], Fix: fixBypass})
 	}
 	var excess []string
 	untracked := rank.Untracked
@@ -64,7 +64,7 @@ func gapsOfTables(rank *tables.Rank) []inspect.Unobserved {
 		}
 	}
 	if len(excess) > 0 {
-		gaps = append(gaps, inspect.Unobserved{What: "the details of " + strings.Join(excess, ", "), Why: "the probe's tables are full"})
+		unobserved = append(unobserved, inspect.Unobserved{What: "the details of " + strings.Join(excess, ", "), Why: "the probe's tables are full"})
 	}
-	return gaps
+	return unobserved
 }
