@@ -62,15 +62,15 @@ func writeChecks(w io.Writer, checks []ranks.Check) error {
 }
 
 func writeChecksJSON(w io.Writer, checks []ranks.Check) error {
-	type listed struct {
+	type jsonCheck struct {
 		Name   string `json:"name"`
 		Status string `json:"status"`
 		Found  string `json:"found"`
 		Fix    string `json:"fix,omitempty"`
 	}
-	list := make([]listed, len(checks))
+	list := make([]jsonCheck, len(checks))
 	for i, check := range checks {
-		list[i] = listed{check.Name, check.Status, clean.Text(check.Found), clean.Text(check.Fix)}
+		list[i] = jsonCheck{check.Name, check.Status, clean.Text(check.Found), clean.Text(check.Fix)}
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")

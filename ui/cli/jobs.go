@@ -52,7 +52,7 @@ func writeJobs(w io.Writer, jobs []inspect.Job) error {
 }
 
 func writeJobsJSON(w io.Writer, jobs []inspect.Job) error {
-	type listed struct {
+	type jsonListedJob struct {
 		ID       string `json:"id"`
 		PID      int    `json:"pid,omitempty"`
 		User     string `json:"user"`
@@ -60,9 +60,9 @@ func writeJobsJSON(w io.Writer, jobs []inspect.Job) error {
 		Launcher string `json:"launcher,omitempty"`
 		Program  string `json:"program"`
 	}
-	list := make([]listed, len(jobs))
+	list := make([]jsonListedJob, len(jobs))
 	for i, job := range jobs {
-		list[i] = listed{clean.Text(job.ID), job.PID, clean.Text(job.User), job.Size, clean.Text(job.Launcher), clean.Text(job.Program)}
+		list[i] = jsonListedJob{clean.Text(job.ID), job.PID, clean.Text(job.User), job.Size, clean.Text(job.Launcher), clean.Text(job.Program)}
 	}
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
