@@ -11,6 +11,7 @@ type MPI struct {
 	Phase    Phase
 	Multiple bool   // it has MPI_THREAD_MULTIPLE, so any thread may call
 	Funneled bool   // it has FUNNELED or SERIALIZED, so no thread may call while another is in a call
+	Callers  int    // how many threads have called MPI, at least
 	Exited   bool   // it has called exit, or returned from main
 	Calls    uint64 // calls that returned, failed polls aside
 	// Completed counts finished communication: sends, receives, collectives and synchronisations.
@@ -67,7 +68,7 @@ const (
 	Recv       Op = "recv"
 	Probe      Op = "probe"
 	Collective Op = "collective"
-	// Transfer has been matched, or needs no match: MPI_Mrecv, or a one-sided access.
+	// Transfer is a message that has been matched, as for MPI_Mrecv.
 	Transfer Op = "transfer"
 	// WindowStart is an access epoch's need for the peer's MPI_Win_post.
 	WindowStart Op = "win-start"
@@ -75,6 +76,8 @@ const (
 	WindowWait Op = "win-wait"
 	// WindowLock is a passive-target lock on the peer, or on every member if that is AnyRank.
 	WindowLock Op = "win-lock"
+	// WindowAccess is the latest one-sided access to the peer, while a flush or an unlock completes it.
+	WindowAccess Op = "win-access"
 )
 
 // Special values of a peer, root or tag.

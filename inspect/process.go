@@ -13,6 +13,10 @@ type Process struct {
 	// give its stacks their source lines. A source file that is newer may not be the code that runs.
 	Began time.Time
 	Built []BuiltFile
+	// Signals are those that it handles, and that may come with no other rank's doing.
+	Signals []ExpectedSignal
+	// Pipes are those that a progress engine sleeps on.
+	Pipes []Pipe
 
 	// These are costly, so only some ranks have them. Each is nil on the others.
 	Sockets   *Sockets
@@ -45,6 +49,20 @@ type BlockedFile struct {
 	Mount      string // where its filesystem is mounted
 	Filesystem string // its type, such as nfs4 or lustre
 	Source     string // its device or server
+}
+
+// ExpectedSignal is a signal that the program has a handler for, with what may raise it.
+type ExpectedSignal struct {
+	Name   string // such as SIGALRM
+	Source string // such as "an armed timer"
+}
+
+// Pipe says who else has a pipe open.
+type Pipe struct {
+	FD int
+	// Private means that the rank holds both ends, and no other process holds either.
+	Private bool
+	Holders []int // the other processes that were found to hold it
 }
 
 // Sockets is a rank's TCP connections, those with queued bytes first.

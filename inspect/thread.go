@@ -55,6 +55,7 @@ type Syscall struct {
 	// Forever is set when the call is known to have no time limit.
 	Forever     bool
 	Descriptors []Descriptor
+	Omitted     int   // descriptors that are not listed
 	Lock        *Lock // set when the wait is recognised as one on another thread or process
 }
 

@@ -50,10 +50,11 @@ type analysis struct {
 type rankState struct {
 	*inspect.Rank // nil if it was not seen
 	waits         []*wait
-	alone         *target       // the target that is just this rank
-	doomed        bool          // it is likely never to go on
-	doubt         func() string // why it is not certain that it never will; nil if it is
-	cycle         int           // 1 + its index in cycles, or 0
+	worker        *inspect.Thread // another thread, which is at work while these wait
+	alone         *target         // the target that is just this rank
+	doomed        bool            // it is likely never to go on
+	doubt         func() string   // why it is not certain that it never will; nil if it is
+	cycle         int             // 1 + its index in cycles, or 0
 	explained     certainty
 }
 
@@ -111,6 +112,7 @@ func newAnalysis(s *inspect.Snapshot) *analysis {
 		size = max(size, s.Ranks[i].Rank+1)
 	}
 	a := &analysis{Snapshot: s, ranks: make([]rankState, size), sets: map[setKey]*target{}}
+	a.ledger.forgetful = map[commTarget]string{}
 	for i := range s.Ranks {
 		if r := &s.Ranks[i]; r.Rank >= 0 {
 			a.ranks[r.Rank].Rank = r

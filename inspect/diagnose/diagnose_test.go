@@ -8,8 +8,8 @@ import (
 	"mpistuck/internal/simulated"
 )
 
-func receiveFrom(peer, tag int) instruction { return instruction{"Waitall", []address{{peer, tag}}} }
-func sendTo(peer, tag int) instruction      { return instruction{"Send", []address{{peer, tag}}} }
+func receiveFrom(peer, tag int) instruction { return instruction{"Waitall", []address{{peer, tag}}, 0} }
+func sendTo(peer, tag int) instruction      { return instruction{"Bsend", []address{{peer, tag}}, 0} }
 
 func words(f inspect.Finding) string {
 	text := f.Summary
@@ -36,8 +36,15 @@ func TestWhatKeepsACycleFromBeingProven(t *testing.T) {
 			s.Ranks[1].Threads[0].Call.Waits, s.Ranks[1].Threads[0].Trend.PollRate = inspect.Polls, 1000
 		}, "its loop may give up"},
 		"second thread": {func(s *inspect.Snapshot) {
-			s.Ranks[1].Threads = append(s.Ranks[1].Threads, inspect.Thread{TID: 7, Sequence: 2, State: inspect.Running})
+			s.Ranks[1].Threads = append(s.Ranks[1].Threads, inspect.Thread{TID: 7, State: inspect.Running})
 		}, "thread 7 of rank 1"},
+		"second thread that uses MPI": {func(s *inspect.Snapshot) {
+			s.Ranks[1].Threads = append(s.Ranks[1].Threads, inspect.Thread{TID: 7, Sequence: 2, State: inspect.Running})
+		}, "for another thread of rank 1, which is running"},
+		"timer": {func(s *inspect.Snapshot) {
+			s.Ranks[1].Process = &inspect.Process{Signals: []inspect.ExpectedSignal{{Name: "SIGALRM", Source: "a timer"}}}
+		}, "a handler for SIGALRM and a timer"},
+		"forgotten communicator": {func(s *inspect.Snapshot) { s.Ranks[1].MPI.Comms = nil }, "rank 1 has no record of"},
 		"second thread that may not call": {func(s *inspect.Snapshot) {
 			s.Ranks[1].MPI.Funneled = true
 			s.Ranks[1].Threads = append(s.Ranks[1].Threads, inspect.Thread{TID: 7, State: inspect.Running})

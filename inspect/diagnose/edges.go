@@ -26,12 +26,13 @@ type waitKey struct {
 	ordinal    uint64
 	tag, peer  int
 	strength   strength
+	cancelled  bool
 }
 
 func (a *analysis) keyOf(w *wait, n need) waitKey {
 	key := waitKey{position: a.Where(w.rank.Rank, w.thread), call: w.thread.Call.Name, strength: n.strength}
 	if q := n.request; q != nil {
-		key.from, key.site, key.comm, key.tag = q.Call, q.Site, q.Comm, q.Tag
+		key.from, key.site, key.comm, key.tag, key.cancelled = q.Call, q.Site, q.Comm, q.Tag, q.Cancelled
 		switch q.Op {
 		case inspect.Collective:
 			key.ordinal = q.Ordinal

@@ -137,7 +137,7 @@ func (a *analysis) groups(ranks inspect.RankSet) []inspect.Group {
 		if a.ranks[rank].Rank == nil {
 			continue
 		}
-		position := a.Position(a.ranks[rank].Rank)
+		position := a.Where(a.ranks[rank].Rank, a.lead(&a.ranks[rank]))
 		at, seen := index[position]
 		if !seen {
 			at, index[position] = len(groups), len(groups)
@@ -154,7 +154,7 @@ func (a *analysis) groups(ranks inspect.RankSet) []inspect.Group {
 func (a *analysis) sites(ranks inspect.RankSet) []inspect.Site {
 	var sites []inspect.Site
 	for _, group := range a.groups(ranks) {
-		if r := &a.ranks[group.Ranks[0].First]; group.Call == "" && len(r.waits) > 0 { // a wait on verbs
+		if r := &a.ranks[group.Ranks[0].First]; group.Call == "" && len(r.waits) > 0 && r.worker == nil { // a wait on verbs
 			group.Call = r.waits[0].thread.Call.Name
 		}
 		at := slices.IndexFunc(sites, func(s inspect.Site) bool { return s.Call == group.Call && s.Frame == group.Site })

@@ -39,6 +39,8 @@ type backlog struct {
 type ledger struct {
 	senders map[int][]sentTo
 	inboxes map[int]*inbox
+	// forgetful remembers the answers of anyForgotten.
+	forgetful map[commTarget]string
 }
 
 type sentTo struct {
@@ -107,7 +109,7 @@ func unreceived(sent, received inspect.Tally) []tagCount {
 	count, sum, squares := sent.Count-received.Count, sent.Sum-received.Sum, sent.Squares-received.Squares
 	inBucket := func(tag uint64) bool { return tag <= math.MaxInt32 && inspect.TagBucket(int(tag)) == sent.Bucket }
 	switch {
-	case count == 0 && sum == 0:
+	case count == 0 && sum == 0 && squares == 0:
 		return nil
 	case count == 0 || count > math.MaxInt32: // the receiver is ahead: it was read later, or freed a request
 		return []tagCount{{unreadTag, 0}}

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"mpistuck/inspect"
 )
@@ -14,59 +13,130 @@ type address struct{ peer, tag int }
 
 // instruction is one call of a small program.
 type instruction struct {
-	call string // Send (which buffers), Ssend, Waitall, Waitany (each posts its receives) or Barrier
-	to   []address
+	// call is Bsend, Send (which may buffer or not), Ssend, Recv, Waitall, Waitany (each posts its
+	// receives), Barrier, Bcast or Reduce.
+	call string
+	to   []address // for a collective, the root
+	comm int       // 0 is the world, and 1 a duplicate
 }
 
-type message struct{ from, to, tag, instruction int }
+func (in instruction) sends() bool {
+	return in.call == "Bsend" || in.call == "Send" || in.call == "Ssend"
+}
+
+func (in instruction) isCollective() bool {
+	return in.call == "Barrier" || in.call == "Bcast" || in.call == "Reduce"
+}
+
+func (in instruction) root() int {
+	if len(in.to) == 0 {
+		return inspect.NoRank
+	}
+	return in.to[0].peer
+}
+
+// step names an instruction of a thread.
+type step struct{ thread, index int }
+
+type message struct {
+	from, to, tag, comm int
+	step
+}
 
 type receive struct {
 	address
-	instruction int
-	matched     bool
-	got         message
+	comm int
+	step
+	matched bool
+	got     message
+}
+
+type thread struct {
+	next   int // the instruction that it is in, or about to enter
+	inside bool
+	acked  bool // its send needs nothing more
 }
 
 type process struct {
-	next     int // the instruction that it is in, or about to enter
-	inside   bool
-	barriers int
-	acked    bool      // its synchronous send has been matched
-	posted   []receive // in the order of posting
-	early    []message // arrived, and not matched
-	received []message
+	collectives    [2][]instruction // that it has entered, by communicator
+	posted         []receive        // in the order of posting
+	early          []message        // arrived, and not matched
+	sent, received []message
+}
+
+// algorithm is what a rooted collective waits for, beyond the data that a rank must have.
+type algorithm int
+
+const (
+	direct algorithm = iota
+	chain
+	synchronising
+)
+
+// job is the part of a machine that does not change.
+type job struct {
+	programs  [][]instruction // by thread; the first of them are the ranks' main threads
+	owners    []int           // the rank of each thread
+	algorithm algorithm
+	forgets   []bool // by rank: it frees the duplicate after its last use, and keeps no record of it
 }
 
 // machine is the state of a job. Messages stay in flight for any time, but in order between two ranks.
 type machine struct {
-	programs  [][]instruction
+	*job
+	threads   []thread
 	processes []process
 	flying    []message
 }
 
 func newMachine(programs ...[]instruction) machine {
-	return machine{programs: programs, processes: make([]process, len(programs))}
-}
-
-func (m machine) clone() machine {
-	m.processes, m.flying = slices.Clone(m.processes), slices.Clone(m.flying)
-	for i := range m.processes {
-		p := &m.processes[i]
-		p.posted, p.early, p.received = slices.Clone(p.posted), slices.Clone(p.early), slices.Clone(p.received)
+	m := machine{job: &job{forgets: make([]bool, len(programs))}, processes: make([]process, len(programs))}
+	for rank, program := range programs {
+		m.addThread(rank, program)
 	}
 	return m
 }
 
-func (m machine) finished(rank int) bool { return m.processes[rank].next == len(m.programs[rank]) }
+func (m *machine) addThread(rank int, program []instruction) {
+	m.programs, m.owners, m.threads = append(m.programs, program), append(m.owners, rank), append(m.threads, thread{})
+}
+
+func (m machine) clone() machine {
+	m.threads, m.processes, m.flying = slices.Clone(m.threads), slices.Clone(m.processes), slices.Clone(m.flying)
+	for i := range m.processes {
+		p := &m.processes[i]
+		p.posted, p.early = slices.Clone(p.posted), slices.Clone(p.early)
+		p.sent, p.received = slices.Clip(p.sent), slices.Clip(p.received)
+		p.collectives = [2][]instruction{slices.Clip(p.collectives[0]), slices.Clip(p.collectives[1])}
+	}
+	return m
+}
+
+func (m machine) ended(t int) bool { return m.threads[t].next == len(m.programs[t]) }
+
+func (m machine) current(t int) instruction { return m.programs[t][m.threads[t].next] }
+
+func (m machine) threadsOf(rank int) (threads []int) {
+	for t, owner := range m.owners {
+		if owner == rank {
+			threads = append(threads, t)
+		}
+	}
+	return threads
+}
+
+func (m machine) finished(rank int) bool {
+	return !slices.ContainsFunc(m.threadsOf(rank), func(t int) bool { return !m.ended(t) })
+}
 
 func (r receive) accepts(sent message) bool {
-	return !r.matched && (r.peer == inspect.AnyRank || r.peer == sent.from) && (r.tag == inspect.AnyTag || r.tag == sent.tag)
+	return !r.matched && r.comm == sent.comm && (r.peer == inspect.AnyRank || r.peer == sent.from) && (r.tag == inspect.AnyTag || r.tag == sent.tag)
 }
 
 func (m machine) match(r *receive, sent message) {
 	r.matched, r.got = true, sent
-	if m.programs[sent.from][sent.instruction].call == "Ssend" {
-		m.processes[sent.from].acked = true
+	if sender := &m.threads[sent.thread]; sender.next == sent.index {
+		sender.acked = true
 	}
 }
 
@@ -78,13 +148,15 @@ func (m machine) successors() []machine {
 			next = append(next, m.deliver(i))
 		}
 	}
-	for rank, p := range m.processes {
+	for t := range m.threads {
 		switch {
-		case m.finished(rank):
-		case p.inside:
-			next = append(next, m.leave(rank)...)
+		case m.ended(t):
+		case m.threads[t].inside:
+			next = append(next, m.leave(t)...)
+		case m.current(t).call == "Send":
+			next = append(next, m.enter(t, false), m.enter(t, true))
 		default:
-			next = append(next, m.enter(rank))
+			next = append(next, m.enter(t, m.current(t).call == "Bsend"))
 		}
 	}
 	return next
@@ -103,24 +175,22 @@ func (m machine) deliver(i int) machine {
 	return m
 }
 
-func (m machine) enter(rank int) machine {
+func (m machine) enter(t int, buffers bool) machine {
 	m = m.clone()
-	p := &m.processes[rank]
-	p.inside, p.acked = true, false
-	switch in := m.programs[rank][p.next]; in.call {
-	case "Barrier":
-		p.barriers++
-	case "Send", "Ssend":
-		m.flying = append(m.flying, message{rank, in.to[0].peer, in.to[0].tag, p.next})
-		if in.call == "Send" {
-			p.next, p.inside = p.next+1, false
-		}
+	p, in, at := &m.processes[m.owners[t]], m.current(t), step{t, m.threads[t].next}
+	m.threads[t].inside, m.threads[t].acked = true, buffers
+	switch {
+	case in.isCollective():
+		p.collectives[in.comm] = append(p.collectives[in.comm], in)
+	case in.sends():
+		sent := message{m.owners[t], in.to[0].peer, in.to[0].tag, in.comm, at}
+		m.flying, p.sent = append(m.flying, sent), append(p.sent, sent)
 	default:
 		for _, from := range in.to {
-			r := receive{address: from, instruction: p.next}
-			if at := slices.IndexFunc(p.early, r.accepts); at >= 0 {
-				m.match(&r, p.early[at])
-				p.early = slices.Delete(p.early, at, at+1)
+			r := receive{address: from, comm: in.comm, step: at}
+			if i := slices.IndexFunc(p.early, r.accepts); i >= 0 {
+				m.match(&r, p.early[i])
+				p.early = slices.Delete(p.early, i, i+1)
 			}
 			p.posted = append(p.posted, r)
 		}
@@ -128,13 +198,28 @@ func (m machine) enter(rank int) machine {
 	return m
 }
 
-// leave returns the ways in which a rank's call can return now.
-func (m machine) leave(rank int) []machine {
-	p := m.processes[rank]
-	in := m.programs[rank][p.next]
+// mayLeaveCollective reports whether all that a rank depends on have entered the same collective.
+func (m machine) mayLeaveCollective(rank int, in instruction) bool {
+	size, ordinal := len(m.processes), len(m.processes[rank].collectives[in.comm])
+	distance := func(rank int) int { return (rank - in.root() + size) % size }
+	for other, p := range m.processes {
+		needed := in.call == "Barrier" || m.algorithm == synchronising ||
+			in.call == "Bcast" && (other == in.root() || m.algorithm == chain && distance(other) < distance(rank)) ||
+			in.call == "Reduce" && (rank == in.root() || m.algorithm == chain && distance(other) > distance(rank))
+		entered := p.collectives[in.comm]
+		if needed && (len(entered) < ordinal || entered[ordinal-1].call != in.call || entered[ordinal-1].root() != in.root()) {
+			return false
+		}
+	}
+	return true
+}
+
+// leave returns the ways in which a thread's call can return now.
+func (m machine) leave(t int) []machine {
+	rank, in := m.owners[t], m.current(t)
 	var ready []int
-	for i, r := range p.posted {
-		if r.instruction == p.next && r.matched {
+	for i, r := range m.processes[rank].posted {
+		if r.step == (step{t, m.threads[t].next}) && r.matched {
 			ready = append(ready, i)
 		}
 	}
@@ -142,8 +227,7 @@ func (m machine) leave(rank int) []machine {
 	switch {
 	case in.call == "Waitany":
 		choices = slices.Collect(slices.Chunk(ready, 1))
-	case in.call == "Waitall" && len(ready) == len(in.to), in.call == "Ssend" && p.acked,
-		in.call == "Barrier" && !slices.ContainsFunc(m.processes, func(o process) bool { return o.barriers < p.barriers }):
+	case in.isCollective() && m.mayLeaveCollective(rank, in), in.sends() && m.threads[t].acked, len(ready) > 0 && len(ready) == len(in.to):
 		choices = [][]int{ready}
 	}
 	var next []machine
@@ -153,26 +237,32 @@ func (m machine) leave(rank int) []machine {
 		for _, i := range slices.Backward(completed) {
 			p.received, p.posted = append(p.received, p.posted[i].got), slices.Delete(p.posted, i, i+1)
 		}
-		p.next, p.inside = p.next+1, false
+		after.threads[t] = thread{next: m.threads[t].next + 1}
 		next = append(next, after)
 	}
 	return next
 }
 
-// canMove searches all futures, and says of each rank whether any of them has it finish a call.
-func (m machine) canMove() []bool {
-	moves, seen := make([]bool, len(m.processes)), map[string]bool{}
+// canMove searches the futures for one in which one of the ranks finishes a call.
+func (m machine) canMove(ranks inspect.RankSet) bool {
+	seen := map[string]bool{}
 	for queue := []machine{m}; len(queue) > 0; queue = queue[1:] {
 		for _, next := range queue[0].successors() {
-			for rank := range moves {
-				moves[rank] = moves[rank] || next.processes[rank].next > m.processes[rank].next
+			key := fmt.Sprint(next.threads, next.flying)
+			for t, owner := range m.owners {
+				if ranks.Contains(owner) && next.threads[t].next > m.threads[t].next {
+					return true
+				}
 			}
-			if key := fmt.Sprint(next.processes, next.flying); !seen[key] {
+			for _, p := range next.processes {
+				key += fmt.Sprint(p.posted, p.early)
+			}
+			if !seen[key] {
 				seen[key], queue = true, append(queue, next)
 			}
 		}
 	}
-	return moves
+	return false
 }
 
 // settled runs the machine, always by its first possible event, until there is none.
@@ -181,83 +271,4 @@ func (m machine) settled() machine {
 		m = next[0]
 	}
 	return m
-}
-
-const worldID = inspect.CommID(1)
-
-// snapshot is what the probes would show of a job that stayed in this state for two samples.
-func (m machine) snapshot() *inspect.Snapshot {
-	size := len(m.processes)
-	s := &inspect.Snapshot{Job: inspect.Job{Size: size}, Watched: time.Second, Comms: map[inspect.CommID]inspect.Comm{
-		worldID: {Kind: inspect.Intracomm, Name: "MPI_COMM_WORLD", Members: inspect.RankSet{{First: 0, Last: size - 1}}},
-	}}
-	for rank := range size {
-		s.Ranks = append(s.Ranks, m.observe(rank))
-	}
-	return s
-}
-
-func (m machine) observe(rank int) inspect.Rank {
-	const tid = 100
-	p := m.processes[rank]
-	mpi := &inspect.MPI{Phase: inspect.Initialized, Ledger: m.ledger(rank), Comms: []inspect.CommState{{ID: worldID, Entered: uint64(p.barriers)}}}
-	for range p.barriers {
-		mpi.Comms[0].Recent = append(mpi.Comms[0].Recent, inspect.CollectiveCall{Call: "MPI_Barrier", Root: inspect.NoRank, Bytes: -1})
-	}
-	for _, r := range p.posted {
-		request := inspect.Request{Op: inspect.Recv, Call: "MPI_Irecv", Comm: worldID, Peer: r.peer, Tag: r.tag}
-		if r.instruction == p.next {
-			request.Waiter = tid
-		}
-		mpi.Requests = append(mpi.Requests, request)
-	}
-	thread := inspect.Thread{TID: tid, State: inspect.Running, Sequence: 1, Trend: inspect.ThreadTrend{Unchanged: true, Ran: true}}
-	if m.finished(rank) {
-		mpi.Phase, thread.Call = inspect.Finalizing, &inspect.Call{Name: "MPI_Finalize", Since: 1, Waits: inspect.WaitsForAll}
-	} else if p.inside {
-		in := m.programs[rank][p.next]
-		thread.Call = &inspect.Call{Name: "MPI_" + in.call, Since: 1, Waits: inspect.WaitsForAll, Site: inspect.Frame{File: "app.c", Line: p.next + 1}}
-		own := inspect.Request{Call: thread.Call.Name, Comm: worldID, Waiter: tid}
-		switch in.call {
-		case "Waitany":
-			thread.Call.Waits = inspect.WaitsForAny
-		case "Barrier":
-			own.Op, own.Peer, own.Bytes, own.Ordinal = inspect.Collective, inspect.NoRank, -1, uint64(p.barriers)
-			mpi.Requests = append(mpi.Requests, own)
-		case "Ssend":
-			own.Op, own.Peer, own.Tag, own.Synchronous = inspect.Send, in.to[0].peer, in.to[0].tag, true
-			own.Ordinal = tallyOf(mpi.Ledger[own.Peer].Sent, inspect.TagBucket(own.Tag)).Count
-			mpi.Requests = append(mpi.Requests, own)
-		}
-	}
-	return inspect.Rank{
-		Rank: rank, State: inspect.Running, Now: 60_000, Probed: true, MPI: mpi, Threads: []inspect.Thread{thread},
-		Trend: inspect.Trend{Known: true, Quiet: time.Second},
-	}
-}
-
-func (m machine) ledger(rank int) []inspect.Channel {
-	ledger := make([]inspect.Channel, len(m.processes))
-	for peer := range ledger {
-		ledger[peer] = inspect.Channel{Comm: worldID, Peer: peer}
-	}
-	p := m.processes[rank]
-	for i, in := range m.programs[rank] {
-		if (in.call == "Send" || in.call == "Ssend") && (i < p.next || i == p.next && p.inside) {
-			addTag(&ledger[in.to[0].peer].Sent, in.to[0].tag)
-		}
-	}
-	for _, got := range p.received {
-		addTag(&ledger[got.from].Received, got.tag)
-	}
-	return ledger
-}
-
-func addTag(tallies *[]inspect.Tally, tag int) {
-	at := slices.IndexFunc(*tallies, func(t inspect.Tally) bool { return t.Bucket == inspect.TagBucket(tag) })
-	if at < 0 {
-		at, *tallies = len(*tallies), append(*tallies, inspect.Tally{Bucket: inspect.TagBucket(tag)})
-	}
-	t := &(*tallies)[at]
-	t.Count, t.Sum, t.Squares = t.Count+1, t.Sum+uint64(tag), t.Squares+uint64(tag)*uint64(tag)
 }

@@ -15,7 +15,11 @@ type inbox struct {
 	matched  map[int]*backlog // by request index: a backlog that it may have taken from
 	// undecided counts, by pattern, the wildcard receives that took one of several messages.
 	undecided map[envelope]int
+	unordered bool
 }
+
+// postsInParallel reports whether the order in which a rank's requests reached MPI is unknown.
+func postsInParallel(r *rankState) bool { return r.MPI.Multiple && r.MPI.Callers > 1 }
 
 func takesMessages(op inspect.Op) bool {
 	return op == inspect.Recv || op == inspect.Probe || op == inspect.WindowStart || op == inspect.WindowWait
@@ -37,6 +41,7 @@ func (a *analysis) inbox(receiver int) *inbox {
 	for i := range box.backlogs {
 		box.exact[box.backlogs[i].envelope] = &box.backlogs[i]
 	}
+	box.unordered = postsInParallel(a.at(receiver))
 	requests := a.at(receiver).MPI.Requests
 	for i := range requests {
 		if takesMessages(requests[i].Op) && !requests[i].Granted {
@@ -81,7 +86,7 @@ func (box *inbox) match(index int, request *inspect.Request) {
 		b.takers++
 	}
 	switch {
-	case request.Cancelled: // it may have taken nothing
+	case request.Cancelled || box.unordered: // it may have taken nothing
 	case len(candidates) > 1 || box.unread(pattern) != nil:
 		box.undecided[pattern]++
 	default:
@@ -137,10 +142,31 @@ func (a *analysis) needOfReceive(r *rankState, index int) need {
 	}
 	if b := box.unread(patternOf(request)); b != nil {
 		n.doubt = ledgerBound(b, r.Rank.Rank)
-	} else if request.Peer != inspect.AnyRank {
-		n.doubt = a.forgotten(request.Peer, request.Comm)
+	} else {
+		n.doubt = a.anyForgotten(n.on, request.Comm)
 	}
 	return n
+}
+
+type commTarget struct {
+	*target
+	comm inspect.CommID
+}
+
+// anyForgotten says so if one of a receive's possible senders has no record of what it sent.
+func (a *analysis) anyForgotten(senders *target, comm inspect.CommID) string {
+	if senders.ranks.Len() == 1 {
+		return a.forgotten(senders.ranks[0].First, comm)
+	}
+	doubt, known := a.ledger.forgetful[commTarget{senders, comm}]
+	for rank := range senders.ranks.All() {
+		if known || doubt != "" {
+			break
+		}
+		doubt = a.forgotten(rank, comm)
+	}
+	a.ledger.forgetful[commTarget{senders, comm}] = doubt
+	return doubt
 }
 
 // forgotten says so if a rank has no record of a communicator that it belongs to. One that is
@@ -174,13 +200,20 @@ func (a *analysis) needOfSend(r *rankState, index int) need {
 		return unmatched
 	}
 	// Messages do not overtake each other, so the unmatched ones are the last to be sent.
-	if b != nil && a.sentAfter(r, index) < b.count-b.takers {
+	if b != nil && a.sentAfter(r, index) < b.count-b.takers && (b.takers == 0 || !postsInParallel(r)) {
 		return unmatched
 	}
 	if b == nil && isOnlyProbed(a.at(request.Peer).MPI.Requests, sent) {
 		return need{strength: soft, on: unmatched.on}
 	}
 	return need{strength: moving, on: unmatched.on}
+}
+
+// needOfCancelledSend is that of any send, since the common MPIs ignore the cancel.
+func (a *analysis) needOfCancelledSend(r *rankState, index int) need {
+	n := a.needOfSend(r, index)
+	n.doubt = fmt.Sprintf("rank %d has cancelled its send, and MPI may yet honour that", r.Rank.Rank)
+	return n
 }
 
 // isOnlyProbed reports whether MPI_Mprobe has taken such a message, and no MPI_Mrecv is under way.
@@ -223,7 +256,7 @@ func (a *analysis) sentAfter(r *rankState, index int) int {
 	request := &r.MPI.Requests[index]
 	bucket := inspect.TagBucket(request.Tag)
 	later := int(int64(tallyOf(a.channel(r.Rank.Rank, request.Comm, request.Peer).Sent, bucket).Count - request.Ordinal))
-	for i := index + 1; later > 0 && i < len(r.MPI.Requests); i++ {
+	for i := 0; later > 0 && i < len(r.MPI.Requests); i++ {
 		other := &r.MPI.Requests[i]
 		if other.Op == inspect.Send && other.Comm == request.Comm && other.Peer == request.Peer &&
 			other.Tag != request.Tag && other.Ordinal > request.Ordinal && inspect.TagBucket(other.Tag) == bucket {
@@ -233,8 +266,22 @@ func (a *analysis) sentAfter(r *rankState, index int) int {
 	return later
 }
 
+// awaitedAccess returns the access for whose sake a thread waits on a lock, or nil.
+func awaitedAccess(r *rankState, lock *inspect.Request) *inspect.Request {
+	for i, q := range r.MPI.Requests {
+		if q.Op == inspect.WindowAccess && q.Waiter == lock.Waiter {
+			return &r.MPI.Requests[i]
+		}
+	}
+	return nil
+}
+
 // needOfLock is soft at best, since MPI may let the call return and take the lock later.
 func (a *analysis) needOfLock(r *rankState, request *inspect.Request) need {
+	if access := awaitedAccess(r, request); access != nil { // of a lock on every rank, only one part matters
+		request = new(*request)
+		request.Peer = access.Peer
+	}
 	var holders []int
 	for member := range a.world(a.Comms[request.Comm].Members).All() {
 		if other := a.at(member); other != r && other.observed() && slices.ContainsFunc(other.MPI.Requests, func(held inspect.Request) bool {

@@ -34,6 +34,9 @@ func (a *analysis) reduceLikely() {
 			g.await(rankNode(rank), true)
 			continue
 		}
+		if r.worker = a.findWorker(r); r.worker != nil {
+			continue
+		}
 		var threads []node
 		for _, w := range r.waits {
 			var targets []node
@@ -113,6 +116,8 @@ func (a *analysis) proveRank(p *proof, rank int) {
 		p.doubtf(n, "rank %d may be let go at any moment", rank)
 	case r.stopped(): // nothing in the job will continue it
 		p.await(n, true)
+	case a.handlerDoubt(r) != "":
+		p.doubtf(n, "%s", a.handlerDoubt(r))
 	default:
 		p.await(n, true, a.proveThreads(p, r)...)
 	}

@@ -13,30 +13,46 @@ func trials() uint64 {
 	if os.Getenv("LAB_SOAK") == "1" {
 		return 100_000
 	}
-	return 1500
+	return 3000
 }
 
 // randomJob mostly pairs its sends with receives, so that runs get some way before they stick.
 func randomJob(random *rand.Rand) machine {
 	size := 2 + random.IntN(3)
-	programs := make([][]instruction, size)
-	insert := func(rank int, in instruction) {
-		programs[rank] = slices.Insert(programs[rank], max(0, len(programs[rank])-random.IntN(3)), in)
-	}
-	tags := []int{0, 1, 13, 34} // all but 1 share a bucket of the ledger
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
+	oneOf := func(calls ...string) string { return calls[random.IntN(len(calls))] }
+	m := newMachine(make([][]instruction, size)...)
+	m.algorithm = algorithm(random.IntN(3))
+	for rank := range size {
+		if m.forgets[rank] = oneIn(2); oneIn(4) {
+			m.addThread(rank, nil)
+		}
+	}
+	insert := func(rank int, in instruction) {
+		threads := m.threadsOf(rank)
+		if !in.isCollective() {
+			rank = threads[random.IntN(len(threads))]
+		}
+		m.programs[rank] = slices.Insert(m.programs[rank], max(0, len(m.programs[rank])-random.IntN(3)), in)
+	}
+	tags := []int{0, 1, 13, 34}[:1+random.IntN(4)] // all but 1 share a bucket of the ledger
 	for range 1 + random.IntN(4) {
-		if oneIn(6) {
+		comm := random.IntN(3) / 2
+		if oneIn(4) {
+			in := instruction{call: oneOf("Barrier", "Bcast", "Reduce"), comm: comm}
+			if in.call != "Barrier" {
+				in.to = []address{{peer: random.IntN(size)}}
+			}
 			for rank := range size - random.IntN(5)/4 {
-				insert(rank, instruction{call: "Barrier"})
+				insert(rank, in)
 			}
 			continue
 		}
-		to, wait := random.IntN(size), instruction{call: []string{"Waitall", "Waitany"}[random.IntN(2)]}
-		for range 1 + random.IntN(2) {
+		to, wait := random.IntN(size), instruction{call: oneOf("Recv", "Waitall", "Waitany"), comm: comm}
+		for len(wait.to) == 0 || len(wait.to) == 1 && wait.call != "Recv" && oneIn(2) {
 			from := address{random.IntN(size), tags[random.IntN(len(tags))]}
 			if !oneIn(8) {
-				insert(from.peer, instruction{[]string{"Send", "Ssend"}[random.IntN(2)], []address{{to, from.tag}}})
+				insert(from.peer, instruction{oneOf("Bsend", "Send", "Ssend"), []address{{to, from.tag}}, comm})
 			}
 			if oneIn(3) {
 				from.peer = inspect.AnyRank
@@ -48,7 +64,7 @@ func randomJob(random *rand.Rand) machine {
 		}
 		insert(to, wait)
 	}
-	return newMachine(programs...)
+	return m
 }
 
 // eachState calls check with every state of one random run of each of many random jobs.
@@ -85,11 +101,8 @@ func TestNoFutureFreesARankThatIsProvenStuck(t *testing.T) {
 		if !last {
 			whileOthersMove++
 		}
-		moves := m.canMove()
-		for rank := range stuck.All() {
-			if moves[rank] {
-				t.Fatalf("seed %d: rank %d is proven stuck, but can go on in %+v", seed, rank, m)
-			}
+		if m.canMove(stuck) {
+			t.Fatalf("seed %d: ranks %v are proven stuck, but one can go on in %+v of %+v", seed, stuck, m, *m.job)
 		}
 	})
 	t.Logf("%d proofs, %d of them while something could still happen", proofs, whileOthersMove)
@@ -99,7 +112,8 @@ func TestNoFutureFreesARankThatIsProvenStuck(t *testing.T) {
 }
 
 // The probe cannot see which of several messages a pending wildcard took, nor tell more than two
-// tags in a bucket apart. Without those, every hang must be proven.
+// tags in a bucket apart, nor order two threads' messages, nor recall a communicator that it has
+// forgotten. Without those, every hang must be proven.
 func TestEveryHangWithKnownMatchesIsProven(t *testing.T) {
 	hangs, missed := 0, 0
 	eachState(func(seed uint64, m machine, last bool) {
@@ -118,11 +132,11 @@ func TestEveryHangWithKnownMatchesIsProven(t *testing.T) {
 			missed++
 		}
 		if !hasUnknownMatch(m) && (d.Verdict != inspect.Stuck || !slices.Equal(provenStuck(m), inspect.NewRankSet(waiting...))) {
-			t.Fatalf("seed %d: ranks %v hang in %+v, but the verdict is %s, with %v proven", seed, waiting, m, d.Verdict, provenStuck(m))
+			t.Fatalf("seed %d: ranks %v hang in %+v of %+v, but the verdict is %s, with %v proven", seed, waiting, m, *m.job, d.Verdict, provenStuck(m))
 		}
 	})
 	t.Logf("%d of %d hangs were proven", hangs-missed, hangs)
-	if hangs == 0 || missed > hangs/20 {
+	if hangs == 0 || missed > hangs/5 {
 		t.Errorf("%d of %d hangs were not proven", missed, hangs)
 	}
 }
@@ -130,8 +144,15 @@ func TestEveryHangWithKnownMatchesIsProven(t *testing.T) {
 func hasUnknownMatch(m machine) bool {
 	a := newAnalysis(m.snapshot())
 	for rank, p := range m.processes {
-		if slices.ContainsFunc(p.posted, func(r receive) bool { return r.matched && (r.peer == inspect.AnyRank || r.tag == inspect.AnyTag) }) ||
-			slices.ContainsFunc(a.backlogs(rank), func(b backlog) bool { return b.tag == unreadTag }) {
+		threaded, backlogs := len(m.threadsOf(rank)) > 1, a.backlogs(rank)
+		if m.hasForgotten(rank) && slices.ContainsFunc(slices.Concat(m.programs...), func(in instruction) bool { return in.comm == 1 }) ||
+			slices.ContainsFunc(p.posted, func(r receive) bool {
+				return r.matched && (threaded || r.peer == inspect.AnyRank || r.tag == inspect.AnyTag)
+			}) ||
+			slices.ContainsFunc(backlogs, func(b backlog) bool {
+				return b.tag == unreadTag || len(m.threadsOf(b.from)) > 1 &&
+					slices.ContainsFunc(backlogs, func(o backlog) bool { return o.from == b.from && o.bucket == b.bucket && o.tag != b.tag })
+			}) {
 			return true
 		}
 	}

@@ -142,24 +142,43 @@ func (a *analysis) mayWake(r *rankState, t *inspect.Thread) string {
 		return "some MPIs sleep there by design, until the network wakes them"
 	case len(t.Syscall.Descriptors) == 0:
 		return "no descriptor that it waits on could be read"
+	case t.Syscall.Omitted > 0:
+		return "it waits on more descriptors than are listed"
 	}
 	for _, d := range t.Syscall.Descriptors {
-		if !isPrivate(d) {
+		if pipe := pipeOf(r, d); len(pipe.Holders) > 0 {
+			return fmt.Sprintf("process %d also holds descriptor %d (%s), and may write to it", pipe.Holders[0], d.FD, d.Target)
+		} else if !pipe.Private { // even an eventfd, which the kernel signals for io_uring and for devices
 			return fmt.Sprintf("descriptor %d (%s) may become ready without any rank's doing", d.FD, d.Target)
 		}
 	}
+	librarysOwn := !a.calledByProgram(t)
 	for i := range r.Threads {
-		if other := &r.Threads[i]; other != t && (i == 0 || a.isProgramThread(other)) {
+		other := &r.Threads[i]
+		stack := a.Stacks[other.Stack]
+		isProbe := slices.ContainsFunc(stack.Frames, func(f inspect.Frame) bool { return f.Origin() == inspect.ProbeCode }) && stack.IsRuntime()
+		if other != t && (i == 0 || a.isProgramThread(other) || !other.Library && mayRunCallbacks(stack) || librarysOwn && !isProbe) {
 			return fmt.Sprintf("thread %d of rank %d may yet wake it", other.TID, r.Rank.Rank)
 		}
 	}
 	return ""
 }
 
-// isPrivate is false for timers, terminals, sockets and standard input, which the world outside
-// the job can make ready.
-func isPrivate(d inspect.Descriptor) bool {
-	return d.FD != 0 && strings.HasPrefix(d.Target, "pipe:") || d.Target == "anon_inode:[eventfd]"
+func pipeOf(r *rankState, d inspect.Descriptor) inspect.Pipe {
+	for i := 0; r.Process != nil && i < len(r.Process.Pipes); i++ {
+		if r.Process.Pipes[i].FD == d.FD {
+			return r.Process.Pipes[i]
+		}
+	}
+	return inspect.Pipe{}
+}
+
+// calledByProgram reports whether the program's own code made a thread's system call. No library's
+// thread then knows of its descriptors.
+func (a *analysis) calledByProgram(t *inspect.Thread) bool {
+	frames := a.Stacks[t.Stack].Frames
+	caller := slices.IndexFunc(frames, func(f inspect.Frame) bool { return f.Origin() != inspect.SystemCode })
+	return caller >= 0 && frames[caller].Origin() == inspect.ProgramCode
 }
 
 // proveSleepingEngine lets any rank that can still act wake the thread.

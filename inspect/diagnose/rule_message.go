@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
 	"mpistuck/inspect"
 )
@@ -81,9 +82,19 @@ func (a *analysis) messageMismatch(w *wait, n need, stray *backlog) finding {
 		f.Summary = fmt.Sprintf("Rank %d waits%s for %s, but rank %d sent %s%s.", receiver, at(site), want, stray.from, got, at(stray.site))
 		a.describeWaits(f, inspect.NewRankSet(receiver))
 		f.show(stray.from, inspect.MPILayer, 0, "Rank %d has sent it %s with %s that no receive matches.", stray.from, plural(stray.count-stray.takers, "message"), got)
-		a.describeGroups(f, inspect.NewRankSet(stray.from))
+		if sender := inspect.NewRankSet(stray.from); a.at(stray.from).awaitsCancelled() {
+			a.describeWaits(f, sender)
+		} else {
+			a.describeGroups(f, sender)
+		}
 	}
 	return f
+}
+
+func (r *rankState) awaitsCancelled() bool {
+	return slices.ContainsFunc(r.waits, func(w *wait) bool {
+		return slices.ContainsFunc(w.blockers, func(n need) bool { return n.request != nil && n.request.Cancelled })
+	})
 }
 
 // mergeAlike makes one finding of those that have the same sites, since they are one fault.

@@ -58,6 +58,9 @@ func (a *analysis) mayAck(r *rankState, call inspect.VerbsCall) string {
 	if !r.Trend.Known {
 		return "a proof takes two samples"
 	}
+	if doubt := a.handlerDoubt(r); doubt != "" {
+		return doubt
+	}
 	events := r.Verbs.Blockers(call)
 	for i := range r.Threads {
 		t := &r.Threads[i]

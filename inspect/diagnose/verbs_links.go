@@ -103,7 +103,8 @@ func (a *analysis) underWay(from, to qpEnd) bool {
 
 // awaitsAck reports whether a signalled send may still complete, though the peer has all of it.
 func (a *analysis) awaitsAck(e qpEnd, cq *inspect.CQ) bool {
-	return e.State != "ERR" && e.Sends.Signalled > 0 && (cq.Waiting == nil || *cq.Waiting < e.Sends.Signalled) && !a.refusalOf(e).lasts
+	signalled := e.Sends.Signalled + e.Sends.Unrecorded // at most
+	return e.State != "ERR" && signalled > 0 && (cq.Waiting == nil || *cq.Waiting < signalled) && !a.refusalOf(e).lasts
 }
 
 // overdue reports whether a send has had time to complete, behind all that was posted before it.

@@ -80,6 +80,8 @@ func sleepOnCQs(r *rankState, t *inspect.Thread) *cqWait {
 	switch {
 	case t.Trend.InState == 0 || w.call != "ibv_get_cq_event" && !t.Syscall.Forever:
 		w.external = fmt.Sprintf("rank %d's %s may end without an event", r.Rank.Rank, w.call)
+	case t.Syscall != nil && t.Syscall.Omitted > 0:
+		w.external = fmt.Sprintf("rank %d's %s waits for more descriptors than are listed", r.Rank.Rank, w.call)
 	case other >= 0:
 		w.external = fmt.Sprintf("rank %d's %s also waits for fd %d, %s", r.Rank.Rank, w.call, descriptors[other].FD, descriptors[other].Target)
 	}

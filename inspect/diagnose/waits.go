@@ -129,8 +129,10 @@ func (a *analysis) readWait(r *rankState, t *inspect.Thread) *wait {
 	for i := range r.MPI.Requests {
 		if request := &r.MPI.Requests[i]; request.Waiter == t.TID {
 			n := a.needOf(r, i)
-			n.request = request
-			w.needs = append(w.needs, n)
+			// A lock that nobody else holds says nothing beside the access that it guards.
+			if n.request = request; request.Op != inspect.WindowLock || n.strength != moving || awaitedAccess(r, request) == nil {
+				w.needs = append(w.needs, n)
+			}
 		}
 	}
 	// MPI_Testall reports no request as complete until all are.
@@ -168,8 +170,14 @@ func (a *analysis) needOf(r *rankState, index int) need {
 		return need{strength: moving, on: a.one(inspect.NoRank)}
 	case request.Cancelled && request.Op == inspect.Recv, request.Peer == inspect.NoRank && request.Op != inspect.Collective:
 		return need{strength: done}
-	case !known || comm.Foreign || request.Peer == inspect.OutsideRank || request.Cancelled:
+	case !known || comm.Foreign || request.Peer == inspect.OutsideRank:
 		return need{strength: opaque}
+	case request.Cancelled && request.Op == inspect.Send:
+		return a.needOfCancelledSend(r, index)
+	case request.Cancelled:
+		return need{strength: opaque}
+	case request.Op == inspect.WindowAccess:
+		return need{strength: moving, on: a.one(request.Peer)}
 	case request.Op == inspect.Collective:
 		return a.needOfCollective(r, request)
 	case request.Op == inspect.WindowLock:
@@ -192,14 +200,16 @@ func (w *wait) needsOf(wanted ...strength) []need {
 	return found
 }
 
-// chooseBlockers prefers firm needs. Beside one, a soft need may long have been met.
+// chooseBlockers prefers firm needs. Beside one, a soft or doubtful need may long have been met.
 func (w *wait) chooseBlockers() {
 	switch {
 	case w.any && len(w.needsOf(done, moving, opaque)) > 0:
 	case w.any:
 		w.blockers, w.either = w.needsOf(firm, soft), true
 	case len(w.needsOf(firm)) > 0:
-		w.blockers = w.needsOf(firm)
+		if w.blockers = slices.DeleteFunc(w.needsOf(firm), func(n need) bool { return n.doubt != "" }); len(w.blockers) == 0 {
+			w.blockers = w.needsOf(firm)
+		}
 	case len(w.needsOf(opaque)) == 0:
 		w.blockers, w.either = w.needsOf(soft), true
 	}

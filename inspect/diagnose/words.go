@@ -82,8 +82,11 @@ func (a *analysis) describeGroups(f *finding, ranks inspect.RankSet) {
 	groups := a.groups(ranks)
 	for _, group := range groups[:min(len(groups), mostLines)] {
 		first := &a.ranks[group.Ranks[0].First]
-		lead := a.Lead(first.Rank)
-		f.show(first.Rank.Rank, inspect.StackLayer, uint64(lead.TID), "%s %s.", capital(subject(group.Ranks, "is", "are")), whereabouts(group.Position, lead))
+		lead, who := a.lead(first), capital(subject(group.Ranks, "is", "are"))
+		if first.worker != nil {
+			who = fmt.Sprintf("On %s, another thread (%d on rank %d) is", group.Ranks.Phrase(), lead.TID, first.Rank.Rank)
+		}
+		f.show(first.Rank.Rank, inspect.StackLayer, uint64(lead.TID), "%s %s.", who, whereabouts(group.Position, lead))
 	}
 	if len(groups) > mostLines {
 		f.say("The others are at %d more places.", len(groups)-mostLines)
@@ -110,7 +113,12 @@ func (a *analysis) purpose(w *wait, n need) string {
 			text += " on " + name
 		}
 	case inspect.WindowLock:
-		text = "the lock on rank " + inspect.PeerName(q.Peer) + " of " + a.CommName(q.Comm)
+		if text = "the lock on rank " + inspect.PeerName(q.Peer); q.Peer == inspect.AnyRank {
+			text = "the lock on every rank"
+		}
+		text += " of " + a.CommName(q.Comm)
+	case inspect.WindowAccess:
+		text = "on " + a.CommName(q.Comm)
 	case inspect.Transfer:
 		text = "a matched message"
 	default:
@@ -119,7 +127,10 @@ func (a *analysis) purpose(w *wait, n need) string {
 	if q.Call != w.thread.Call.Name && q.Op != inspect.WindowLock {
 		text = q.Call + at(q.Site) + ", " + text
 	}
-	if n.strength == moving && q.Op != inspect.Transfer {
+	if q.Cancelled {
+		text += ", cancelled in vain"
+	}
+	if n.strength == moving && q.Op != inspect.Transfer && q.Op != inspect.WindowAccess && q.Op != inspect.WindowLock {
 		text += ", matched"
 	}
 	return text

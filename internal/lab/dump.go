@@ -41,6 +41,9 @@ func RunCommand(t testing.TB, env []string, command ...string) Result {
 // Run runs an mpistuck command on the job.
 func (j *Job) Run(command string, args ...string) Result {
 	j.t.Helper()
+	if command == "unblock" && !slices.Contains(args, "--dry-run") {
+		j.Freed()
+	}
 	return Run(j.t, append([]string{command, "--pid", strconv.Itoa(j.PID)}, args...)...)
 }
 
@@ -67,10 +70,13 @@ type Finding struct {
 	Culprits, Blocked        []int
 	Evidence                 []string
 	Remedies                 []struct{ Action string }
-	Sites                    []struct {
-		File string
-		Line int
-	}
+	Sites                    []Site
+}
+
+// Site is a line that a Finding points at.
+type Site struct {
+	File string
+	Line int
 }
 
 // Rank is one of a Report's ranks.
@@ -81,8 +87,12 @@ type Rank struct {
 	Call        struct {
 		Name, File string
 		Line       int
+		Age        float64 `json:"age_seconds"`
 	}
-	Progress struct{ Turns uint64 }
+	Progress struct {
+		Turns      uint64
+		Progressed bool
+	}
 	Requests []struct {
 		Op        string
 		Peer, Tag int
@@ -111,10 +121,15 @@ func (r Result) Report(t testing.TB) Report {
 	return report
 }
 
-// Dump takes one JSON dump of the job.
+// Dump takes one JSON dump of the job. The test fails if the job, or a later dump, refutes a proof in it.
 func (j *Job) Dump(args ...string) Report {
 	j.t.Helper()
-	return j.Run("dump", append([]string{"--format", "json"}, args...)...).Report(j.t)
+	report := j.Run("dump", append([]string{"--format", "json"}, args...)...).Report(j.t)
+	if report.Verdict == "progressing" {
+		j.upholdProofs("the job is progressing", nil)
+	}
+	j.proofs = append(j.proofs, report.Proofs()...)
+	return report
 }
 
 // DumpUntil takes short dumps until one satisfies the condition, and returns that one.
@@ -123,6 +138,9 @@ func (j *Job) DumpUntil(what string, holds func(Report) bool, args ...string) Re
 	for limit := time.Now().Add(Patience); ; time.Sleep(200*time.Millisecond + 3*pause) {
 		report := j.Dump(append([]string{"--window", "300ms"}, args...)...)
 		if report.Verdict != "" && holds(report) {
+			if len(report.Findings) > 0 && !slices.Contains(args, "0") { // a window of 0 proves nothing
+				j.upholdProofs("the answer is "+report.Findings[0].Summary, report.Findings)
+			}
 			return report
 		}
 		if j.Ended() || time.Now().After(limit) {

@@ -42,6 +42,7 @@ type Job struct {
 	t      testing.TB
 	done   chan struct{}
 	status int
+	proofs []Finding // that dumps have given since the job was last freed
 }
 
 // Probed returns the command with the probe turned on. The flags are those of "mpistuck run".
@@ -124,6 +125,7 @@ func (j *Job) Finishes() string {
 	if status := j.Wait(); status != 0 {
 		j.t.Fatalf("the job exited with status %d", status)
 	}
+	j.upholdProofs("the job has finished", nil)
 	return j.Output()
 }
 

@@ -4,7 +4,7 @@ package probe
 
 const (
 	segmentMagic      = 1262703699
-	segmentVersion    = 2
+	segmentVersion    = 3
 	sectionSpan       = 16777216
 	tickMilliseconds  = 100
 	leaseMilliseconds = 3000
@@ -61,4 +61,5 @@ type coreTables struct {
 	_          [4]byte
 	gate       gate
 	mailbox    mailbox
+	timerSeen  [3]uint64
 }

@@ -75,6 +75,7 @@ static void *control(void *unused) {
     prctl(PR_SET_NAME, "mpistuck");
     STORE(core->control_tid, probe_tid());
     while (ACQUIRE(running)) {
+        probe_note_timers();
         STORE(core->tick, probe_clock());
         if (LOAD(core->gate.kinds) && !lease_holds(&core->gate))
             STORE(core->gate.kinds, 0);

@@ -6,7 +6,7 @@
 
 enum segment_constants {
     SEGMENT_MAGIC = 0x4b435453,
-    SEGMENT_VERSION = 2,
+    SEGMENT_VERSION = 3,
     // Section n begins at n * SECTION_SPAN. The file is sparse, so unused room costs nothing.
     SECTION_SPAN = 16 << 20,
     TICK_MILLISECONDS = 100,
@@ -58,4 +58,5 @@ struct core_tables {
     struct section sections[8];
     struct gate gate;
     struct mailbox mailbox;
+    uint64_t timer_seen[3]; // by ITIMER_*: the latest tick at which it was armed
 };

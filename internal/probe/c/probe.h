@@ -78,5 +78,6 @@ HOT void probe_gate(enum gate_kind kind, const char *operation) {
 // Between the files of the core.
 int probe_start_control(void);
 void probe_stop_control(void);
+void probe_note_timers(void);
 
 #pragma GCC visibility pop

@@ -3,7 +3,7 @@
 package mpi
 
 const (
-	mpiSectionVersion = 1
+	mpiSectionVersion = 2
 	maxNames          = 512
 	maxThreads        = 512
 	maxOps            = 16384
@@ -51,15 +51,16 @@ const (
 )
 
 const (
-	opNone        = 0
-	opSend        = 1
-	opRecv        = 2
-	opProbe       = 3
-	opCollective  = 4
-	opTransfer    = 5
-	opWindowStart = 6
-	opWindowWait  = 7
-	opWindowLock  = 8
+	opNone         = 0
+	opSend         = 1
+	opRecv         = 2
+	opProbe        = 3
+	opCollective   = 4
+	opTransfer     = 5
+	opWindowStart  = 6
+	opWindowWait   = 7
+	opWindowLock   = 8
+	opWindowAccess = 9
 )
 
 const (
@@ -205,6 +206,8 @@ type losses struct {
 	messages  uint32
 	errors    uint32
 	abandoned uint32
+	callbacks uint32
+	names     uint32
 }
 
 type mpiSummary struct {
@@ -230,6 +233,7 @@ type mpiSummary struct {
 type mpiTables struct {
 	summary     mpiSummary
 	names       [512]callName
+	_           [56]byte
 	threads     [512]thread
 	ops         [16384]op
 	comms       [2048]comm

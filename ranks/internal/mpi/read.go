@@ -137,6 +137,7 @@ func (t *tables) state() *State {
 	for i := range t.threads {
 		slot := &t.threads[i]
 		state.Calls += slot.calls
+		state.Callers += int(min(slot.sequence, 1))
 		state.Completed += slot.completed
 		if slot.tid != 0 {
 			state.threads[int(slot.tid)] = inspect.Thread{Call: t.call(slot), Engine: slot.engine(), Sequence: slot.sequence, Polls: slot.polls}
@@ -173,6 +174,8 @@ func (l losses) describe() string {
 		{l.comms, fmt.Sprintf("communicators did not fit the probe's tables of %d", maxComms)},
 		{l.messages, fmt.Sprintf("messages are missing from the ledger (it has %d channels, and cannot follow a freed wildcard receive, or a cancel by another thread)", maxChannels)},
 		{l.errors, "MPI calls returned an error, so their effect is unknown"},
+		{l.callbacks, "error handlers or callbacks of the progress engine did not fit the probe's tables of 16"},
+		{l.names, fmt.Sprintf("names of MPI calls did not fit the probe's table of %d", maxNames)},
 		{l.abandoned, "MPI calls were left by a jump, or had a callback that called MPI"},
 	} {
 		if loss.count > 0 {

@@ -10,7 +10,7 @@ import (
 var opKinds = map[uint8]inspect.Op{
 	opSend: inspect.Send, opRecv: inspect.Recv, opProbe: inspect.Probe, opCollective: inspect.Collective,
 	opTransfer: inspect.Transfer, opWindowStart: inspect.WindowStart, opWindowWait: inspect.WindowWait,
-	opWindowLock: inspect.WindowLock,
+	opWindowLock: inspect.WindowLock, opWindowAccess: inspect.WindowAccess,
 }
 
 // requests lists the pending requests, and then the operations of blocking calls.

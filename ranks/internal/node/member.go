@@ -93,6 +93,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	r.Now = inspect.Stamp(probe.Now())
 	m.readFixed(ctx, &r)
 	m.readBuilt(&r)
+	m.readWakers(&r)
 	if r.MPI == nil && !m.plain {
 		n.standIn(ctx, m, &r)
 	}

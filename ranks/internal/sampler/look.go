@@ -49,7 +49,6 @@ type sighting struct {
 	stackID inspect.StackID
 	trail   *Trail // nil for a library's thread
 	syscall *inspect.Syscall
-	omitted int // descriptors
 	err     error
 }
 
@@ -175,7 +174,7 @@ func (l *look) sight(ctx context.Context, current *layout, t surveyed, peers []t
 	}
 	// A lock's owner and an epoll set can change while the thread sleeps, so they are never remembered.
 	if t = seen.thread; t.restErr == nil && t.rest.InSyscall() {
-		seen.syscall, seen.omitted = syscalls.Identify(t.id, t.rest, memory, t.Wchan, seen.stack.Frames[0].Function).Describe(peers)
+		seen.syscall = syscalls.Identify(t.id, t.rest, memory, t.Wchan, seen.stack.Frames[0].Function).Describe(peers)
 	}
 	return seen
 }

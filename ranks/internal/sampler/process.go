@@ -110,7 +110,7 @@ func (l *look) process(failure error) *Process {
 func (l *look) fallback(cached *layout, failed *sighting) *sighting {
 	t := failed.thread
 	if last := l.target.remembered(t); last != nil {
-		return &sighting{thread: t, stack: last.stack, stackID: last.stackID, syscall: last.syscall, omitted: last.omitted}
+		return &sighting{thread: t, stack: last.stack, stackID: last.stackID, syscall: last.syscall}
 	}
 	seen := &sighting{thread: t}
 	if t.restErr != nil {
@@ -143,9 +143,9 @@ func (p *Process) add(seen *sighting) {
 	if seen.trail != nil {
 		p.trails[thread.TID] = seen.trail
 	}
-	if seen.omitted > 0 {
+	if seen.syscall != nil && seen.syscall.Omitted > 0 {
 		p.Unobserved = append(p.Unobserved, inspect.Unobserved{
-			What: fmt.Sprintf("%d of the descriptors that thread %d waits on", seen.omitted, thread.TID),
+			What: fmt.Sprintf("%d of the descriptors that thread %d waits on", seen.syscall.Omitted, thread.TID),
 			Why:  fmt.Sprintf("only the first %d are listed", len(seen.syscall.Descriptors)),
 		})
 	}

@@ -50,12 +50,12 @@ func (c Call) Outline() *inspect.Syscall {
 	return s
 }
 
-// Describe also returns how many descriptors it left out. peers are the threads of the process.
-func (c Call) Describe(peers []task.ID) (described *inspect.Syscall, omitted int) {
+// Describe adds the descriptors and the lock to the outline. peers are the threads of the process.
+func (c Call) Describe(peers []task.ID) *inspect.Syscall {
 	s := c.Outline()
 	fds := c.descriptors()
-	omitted = max(0, len(fds)-maxDescriptors)
-	for _, fd := range fds[:len(fds)-omitted] {
+	s.Omitted = max(0, len(fds)-maxDescriptors)
+	for _, fd := range fds[:len(fds)-s.Omitted] {
 		s.Descriptors = append(s.Descriptors, inspect.Descriptor{FD: fd, Target: c.target(fd)})
 	}
 	if (c.Name == "read" || c.Name == "readv" || c.Name == "write" || c.Name == "writev") && len(s.Descriptors) == 1 {
@@ -67,7 +67,7 @@ func (c Call) Describe(peers []task.ID) (described *inspect.Syscall, omitted int
 	case "flock", "fcntl":
 		s.Lock = c.fileLock()
 	}
-	return s, omitted
+	return s
 }
 
 // hasNoTimeout is false for sockets and terminals, whose limit is a setting that cannot be seen.

@@ -53,8 +53,8 @@ func TestOnlyALockOfAKnownThreadIsReported(t *testing.T) {
 func TestDescriptorsThatAreLeftOutAreCounted(t *testing.T) {
 	const count = maxDescriptors + 7
 	call := Call{self, "poll", [6]uint64{base, count}, make(words, 2*count)}
-	if got, omitted := call.Describe(nil); len(got.Descriptors) != maxDescriptors || omitted != 7 {
-		t.Errorf("%d listed, %d left out", len(got.Descriptors), omitted)
+	if got := call.Describe(nil); len(got.Descriptors) != maxDescriptors || got.Omitted != 7 {
+		t.Errorf("%d listed, %d left out", len(got.Descriptors), got.Omitted)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestAnyArgumentsGiveASaneDescription(t *testing.T) {
 	argument := rapid.OneOf(rapid.Uint64(), rapid.Just(uint64(base)))
 	seeded.Check(t, func(t *rapid.T) {
 		rest := task.Rest{Syscall: rapid.SampledFrom(numbers).Draw(t, "call"), Args: [6]uint64(rapid.SliceOfN(argument, 6, 6).Draw(t, "args"))}
-		got, _ := Identify(self, rest, words(rapid.SliceOf(rapid.Uint32()).Draw(t, "memory"))).Describe([]task.ID{self})
+		got := Identify(self, rest, words(rapid.SliceOf(rapid.Uint32()).Draw(t, "memory"))).Describe([]task.ID{self})
 		if got.Name == "" || got.Timeout != nil && (got.Forever || *got.Timeout < 0) {
 			t.Fatalf("got %+v", got)
 		}

@@ -20,6 +20,7 @@ static uint16_t intern(const char *name) {
         probe_copy(TABLES.names[i].text, sizeof TABLES.names[i].text, name);
         RELEASE(SUMMARY.names, i + 1);
     }
+    SUMMARY.lost.names += i == MAX_NAMES;
     pthread_mutex_unlock(&lock);
     return (uint16_t)(i + 1);
 }

@@ -101,6 +101,11 @@ static bool has_pending_ops(uint16_t comm) {
     for (uint32_t i = 0; i < LOAD(SUMMARY.ops); i++)
         if (LOAD(TABLES.ops[i].envelope.kind) && LOAD(TABLES.ops[i].envelope.comm) == comm)
             return true;
+    // A thread may free a communicator on which another is in a blocking call.
+    for (const struct thread *t = TABLES.threads; t < TABLES.threads + SUMMARY.threads; t++)
+        for (int i = 0; LOAD(t->mode) != WAIT_OUTSIDE && i < LOAD(t->own_count); i++)
+            if (LOAD(t->own[i].comm) == comm)
+                return true;
     return false;
 }
 

@@ -41,6 +41,8 @@ static int create_handler(struct call *c) {
         STORE(handlers[n], (error_handler)c->a[1]);
         c->a[1] = (word)relays[n];
     }
+    if (n == COUNT_OF(handlers))
+        ATOMIC_ADD(SUMMARY.lost.callbacks, 1);
     pthread_mutex_unlock(&lock);
     self.inside = true; // a profiler below passes the relay on
     int result = forward(c);

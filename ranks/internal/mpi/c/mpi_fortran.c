@@ -51,7 +51,7 @@ EITHER_WAY(neighbor_alltoall) EITHER_WAY(neighbor_alltoallv) EITHER_WAY(neighbor
 PLAIN(comm_dup) PLAIN(comm_idup) PLAIN(comm_split) PLAIN(comm_split_type) PLAIN(comm_create)
 PLAIN(cart_create) PLAIN(cart_sub) PLAIN(intercomm_create) PLAIN(intercomm_merge)
 BUFFER(win_create) PLAIN(win_allocate) PLAIN(win_fence) PLAIN(win_free) PLAIN(win_post)
-PLAIN(win_start) PLAIN(win_lock) PLAIN(win_lock_all)
+PLAIN(win_start) PLAIN(win_lock) PLAIN(win_lock_all) BUFFER(put) BUFFER(get)
 PLAIN(file_open) PLAIN(file_close) PLAIN(file_set_view)
 BUFFER(file_read_all) BUFFER(file_read_at_all) BUFFER(file_write_all) BUFFER(file_write_at_all)
     // clang-format on

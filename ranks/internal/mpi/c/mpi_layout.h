@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum mpi_bounds {
-    MPI_SECTION_VERSION = 1,
+    MPI_SECTION_VERSION = 2,
     MAX_NAMES = 512,
     MAX_THREADS = 512,
     MAX_OPS = 16384,
@@ -37,6 +37,7 @@ enum op_kind {
     OP_WINDOW_START,
     OP_WINDOW_WAIT,
     OP_WINDOW_LOCK,
+    OP_WINDOW_ACCESS,
 };
 
 enum op_flag {
@@ -169,6 +170,8 @@ struct losses {
     uint32_t messages;
     uint32_t errors;
     uint32_t abandoned;
+    uint32_t callbacks;
+    uint32_t names;
 };
 
 struct mpi_summary {

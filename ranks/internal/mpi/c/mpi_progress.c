@@ -77,6 +77,8 @@ static int pass_relay(void **next, const char *name, callback original, bool ass
         n++;
     if (n < COUNT_OF(callbacks) && assign && LOAD(mpi_attached))
         STORE(callbacks[n], original);
+    if (n == COUNT_OF(callbacks) && assign)
+        ATOMIC_ADD(SUMMARY.lost.callbacks, 1);
     callback passed = n < COUNT_OF(callbacks) && callbacks[n] ? relays[n] : original;
     pthread_mutex_unlock(&lock);
     int (*real)(callback) = resolve(next, name);

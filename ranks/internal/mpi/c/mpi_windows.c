@@ -1,7 +1,8 @@
-// One-sided synchronisation. To the ledger, a post is a message to each origin, and a complete is
+// One-sided calls. To the ledger, a post is a message to each origin, and a complete is
 // a message to each target. Each epoch and lock is a pending operation on its window.
 #include "mpi_ops.h"
 #include <stdlib.h>
+#include <string.h>
 
 static uint16_t window_of(const struct call *c) {
     return comm_find(handle_of(c->a[c->shape->comm]));
@@ -113,9 +114,52 @@ static int lock(struct call *c) {
     return result;
 }
 
-// MPI may put off taking a lock until the data must move.
+// The thread's latest access to each of a few targets, which is what a flush is said to wait for.
+static __thread struct access {
+    word site;
+    int64_t bytes;
+    int peer;
+    uint16_t window, call;
+} accesses[8];
+
+static struct access *access_to(int peer) {
+    return &accesses[(unsigned)peer % COUNT_OF(accesses)];
+}
+
+static int access_window(struct call *c) {
+    int64_t bytes = c->shape->count ? bytes_of(c, c->shape->count, c->shape->count + 1) : 0;
+    *access_to(target_of(c)) =
+        (struct access){c->site, bytes, target_of(c), window_of(c), c->entry->name};
+    return perform(c, WAIT_UNMODELLED, 0, 0);
+}
+
+static uint16_t await_access(const struct call *c, const struct access *access) {
+    struct envelope e = {.kind = OP_WINDOW_ACCESS,
+                         .comm = access->window,
+                         .peer = access->peer,
+                         .bytes = access->bytes};
+    uint16_t op = op_add(c, e);
+    if (op) {
+        op_at(op)->call = access->call;
+        op_at(op)->site = access->site;
+        op_await(op, self.thread->sequence + 1);
+    }
+    return op;
+}
+
+// MPI may put off taking a lock until the data must move, so the call waits for both.
 static int flush(struct call *c) {
-    return wait_for(c, OP_WINDOW_LOCK, target_of(c));
+    struct access own = {c->site, 0, target_of(c), window_of(c), c->entry->name};
+    struct access *latest = access_to(own.peer);
+    if (latest->window == own.window && latest->peer == own.peer)
+        own = *latest, latest->window = 0;
+    uint16_t op = own.window && own.peer >= 0 ? await_access(c, &own) : 0;
+    int result = wait_for(c, OP_WINDOW_LOCK, own.peer);
+    if (op)
+        op_remove(op);
+    if (own.peer == PEER_ANY)
+        memset(accesses, 0, sizeof accesses);
+    return result;
 }
 
 static int unlock(struct call *c) {
@@ -140,3 +184,9 @@ WRAP(Win_flush, 2, flush, .root = 1, .comm = 2)
 WRAP(Win_flush_local, 2, flush, .root = 1, .comm = 2)
 WRAP(Win_flush_all, 1, flush, .comm = 1)
 WRAP(Win_flush_local_all, 1, flush, .comm = 1)
+WRAP_BOTH(Put, 8, access_window, .count = 2, .root = 4, .comm = 8)
+WRAP_BOTH(Get, 8, access_window, .count = 2, .root = 4, .comm = 8)
+WRAP_BOTH(Accumulate, 9, access_window, .count = 2, .root = 4, .comm = 9)
+WRAP_BOTH(Get_accumulate, 12, access_window, .count = 5, .root = 7, .comm = 12)
+WRAP(Fetch_and_op, 7, access_window, .root = 4, .comm = 7)
+WRAP(Compare_and_swap, 7, access_window, .root = 5, .comm = 7)

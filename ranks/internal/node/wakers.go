@@ -1,0 +1,26 @@
+package node
+
+import (
+	"golang.org/x/sys/unix"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/process"
+)
+
+// readWakers adds what could free the rank, other than its threads and its peers.
+func (m *member) readWakers(r *reading) {
+	var latestCall inspect.Stamp
+	for _, t := range r.Threads {
+		if t.Call != nil {
+			latestCall = max(latestCall, t.Call.Since)
+		}
+		if t.Engine != nil && t.Engine.Inside && t.Syscall.IsPoll() && t.Syscall.Forever {
+			r.Process.Pipes = append(r.Process.Pipes, process.Pipes(m.pid, t.Syscall.Descriptors)...)
+		}
+	}
+	var idle []unix.Signal
+	if m.segment != nil {
+		idle = m.segment.IdleTimers(int64(latestCall))
+	}
+	r.Process.Signals = process.ExpectedSignals(m.pid, r.Threads, idle)
+}
