@@ -49,7 +49,8 @@ func (a *analysis) isStray(w *wait, wanted *inspect.Request, b *backlog) bool {
 		return !usual || !a.isRoutine(receiver.Rank.Rank, b.envelope)
 	}
 	// A sender that is held up by someone else, or is still at work, may yet send the right one.
-	return !usual && len(sender.waits) == 0 && !sender.dead() && !sender.Trend.Progressed && a.Position(sender.Rank).Activity == inspect.Asleep
+	sleep := a.Lead(sender.Rank).Syscall
+	return !usual && len(sender.waits) == 0 && !sender.dead() && !sender.Trend.Progressed && sleep != nil && sleep.Forever
 }
 
 func (a *analysis) messageMismatch(w *wait, n need, stray *backlog) finding {
