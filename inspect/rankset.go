@@ -140,3 +140,6 @@ func (s RankSet) Phrase() string {
 	}
 	return "ranks " + s.String()
 }
+
+// Intersect returns the ranks that are in both sets.
+func (s RankSet) Intersect(other RankSet) RankSet { return s.Without(s.Without(other)) }

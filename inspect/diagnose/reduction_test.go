@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"mpistuck/inspect"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/mpi"
 )
 
 func trials() uint64 {
@@ -82,9 +84,7 @@ func eachState(check func(seed uint64, m machine, last bool)) {
 }
 
 func provenStuck(m machine) inspect.RankSet {
-	a := newAnalysis(m.snapshot())
-	a.reduce()
-	return a.where(func(r *rankState) bool { return r.doubt == nil && !r.finished() })
+	return waits.Read(m.snapshot(), sources...).Select(func(r *waits.Rank) bool { return r.Party.Stuck() && !r.Finished() })
 }
 
 func TestNoFutureFreesARankThatIsProvenStuck(t *testing.T) {
@@ -142,51 +142,21 @@ func TestEveryHangWithKnownMatchesIsProven(t *testing.T) {
 }
 
 func hasUnknownMatch(m machine) bool {
-	a := newAnalysis(m.snapshot())
+	matcher := mpi.NewMatcher(waits.Read(m.snapshot()))
 	for rank, p := range m.processes {
-		threaded, backlogs := len(m.threadsOf(rank)) > 1, a.backlogs(rank)
+		threaded, backlogs := len(m.threadsOf(rank)) > 1, matcher.Inbox(rank).Backlogs
 		if m.hasForgotten(rank) && slices.ContainsFunc(slices.Concat(m.programs...), func(in instruction) bool { return in.comm == 1 }) ||
 			slices.ContainsFunc(p.posted, func(r receive) bool {
 				return r.matched && (threaded || r.peer == inspect.AnyRank || r.tag == inspect.AnyTag)
 			}) ||
-			slices.ContainsFunc(backlogs, func(b backlog) bool {
-				return b.tag == unreadTag || len(m.threadsOf(b.from)) > 1 &&
-					slices.ContainsFunc(backlogs, func(o backlog) bool { return o.from == b.from && o.bucket == b.bucket && o.tag != b.tag })
+			slices.ContainsFunc(backlogs, func(b mpi.Backlog) bool {
+				return b.Tag == mpi.UnreadTag || len(m.threadsOf(b.From)) > 1 &&
+					slices.ContainsFunc(backlogs, func(o mpi.Backlog) bool {
+						return o.From == b.From && inspect.TagBucket(o.Tag) == inspect.TagBucket(b.Tag) && o.Tag != b.Tag
+					})
 			}) {
 			return true
 		}
 	}
 	return false
-}
-
-func TestTalliesGiveBackTheUnreceivedTags(t *testing.T) {
-	for seed := range trials() {
-		random := rand.New(rand.NewPCG(seed, 2))
-		draw := func() int {
-			for {
-				if tag := random.IntN(1 << random.IntN(32)); inspect.TagBucket(tag) == int(seed%16) {
-					return tag
-				}
-			}
-		}
-		var sent []inspect.Tally
-		for range 1 + random.IntN(20) {
-			addTag(&sent, draw())
-		}
-		received := sent[0]
-		tags := []int{draw(), draw()}
-		slices.Sort(tags)
-		want := []tagCount{{tags[0], 1}, {tags[1], 1}}
-		if seed%3 == 0 || tags[0] == tags[1] {
-			want = []tagCount{{tags[0], 1 + random.IntN(50)}}
-		}
-		for _, group := range want {
-			for range group.count {
-				addTag(&sent, group.tag)
-			}
-		}
-		if got := unreceived(sent[0], received); !slices.Equal(got, want) {
-			t.Fatalf("seed %d: got %v, want %v", seed, got, want)
-		}
-	}
 }

@@ -1,0 +1,221 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/internal/waitgraph"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/mpi"
+	"mpistuck/internal/words"
+)
+
+const collectiveAdvice = "Every member of a communicator must call the same collectives in the same order, with the same " +
+	"root and size. Look for a branch, an early return or a loop count that depends on the rank."
+
+// choice is the ranks that entered one collective in one way.
+type choice struct {
+	ranks inspect.RankSet
+	call  string
+	what  string // what sets it apart, if not the call
+	site  inspect.Frame
+}
+
+// collectiveMismatches finds ranks that disagree about which collective comes next.
+func collectiveMismatches(a *analysis) {
+	var found []finding
+	for m, c := range a.collectives() {
+		if disputed := a.mismatchBehind(m, c); disputed != nil {
+			found = append(found, a.mismatch(choicesOf(disputed), inspect.NewRankSet(c.Waiters...), disputed))
+		}
+	}
+	for _, cycle := range a.Cycles {
+		if choices := a.choicesIn(cycle); len(choices) > 1 {
+			found = append(found, a.mismatch(choices, cycle, nil))
+		}
+	}
+	a.report(found...)
+}
+
+// mismatchBehind returns the disagreement that explains the waits in a collective. Sizes that differ
+// and earlier disagreements often pass unnoticed, so they count only where nobody is just late.
+func (a *analysis) mismatchBehind(m *mpi.Matcher, c *mpi.Collective) *mpi.Collective {
+	if c.Ordinal == 0 {
+		return nil
+	}
+	hopeless := len(c.Absent) == 0 || a.At(c.Waiters[0]).Party.Doomed()
+	callsDiffer := slices.ContainsFunc(c.Variants, func(s *mpi.Variant) bool { return s.Call != c.Variants[0].Call || s.Root != c.Variants[0].Root })
+	if hopeless || callsDiffer {
+		earlier := m.EarlierMismatch(c)
+		if earlier != nil && (len(c.Variants) > 1 || len(c.Absent) == 0 || a.Count(a.AllOf(c.Absent), "finished", (*waits.Rank).Finished) > 0) {
+			return earlier
+		}
+	}
+	if callsDiffer || hopeless && len(c.Variants) > 1 {
+		return c
+	}
+	return nil
+}
+
+func choicesOf(c *mpi.Collective) []choice {
+	differ := func(value func(*mpi.Variant) any) bool {
+		return slices.ContainsFunc(c.Variants, func(s *mpi.Variant) bool { return value(s) != value(c.Variants[0]) })
+	}
+	calls, roots := differ(func(s *mpi.Variant) any { return s.Call }), differ(func(s *mpi.Variant) any { return s.Root })
+	var choices []choice
+	for _, s := range c.Variants {
+		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site}
+		switch {
+		case calls:
+		case roots:
+			f.what = " with root " + inspect.PeerName(s.Root)
+		default:
+			f.what = fmt.Sprintf(" with %d bytes", s.Bytes)
+		}
+		choices = append(choices, f)
+	}
+	return choices
+}
+
+// choicesIn splits a cycle by collective, if it consists of nothing else.
+func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
+	var choices []choice
+	var collectives []*mpi.Collective
+	var messages []message
+	seen := map[*mpi.Collective]bool{}
+	for r := range a.Among(cycle) {
+		if slices.ContainsFunc(r.Waits, func(w *waitgraph.Wait) bool { _, inMPI := w.Reason.(*mpi.Call); return !inMPI && len(w.Blockers()) > 0 }) {
+			return nil
+		}
+		for n := range blockersOf(r) {
+			switch {
+			case n.Request == nil:
+				return nil
+			case n.Collective == nil:
+				messages = append(messages, message{r.Number, n.Request})
+			case !seen[n.Collective]:
+				seen[n.Collective], collectives = true, append(collectives, n.Collective)
+				choices = append(choices, a.choiceAt(n.Collective, n.Request))
+			}
+		}
+	}
+	if !addMessageOwners(choices, collectives, messages) {
+		return nil
+	}
+	if len(choices) != 2 {
+		return mergeChoices(choices)
+	}
+	if choices[0].what == choices[1].what && collectives[0].Comm != collectives[1].Comm {
+		fewer := &choices[0]
+		if choices[1].ranks.Len() < fewer.ranks.Len() {
+			fewer = &choices[1]
+		}
+		fewer.what = " on another communicator"
+	}
+	// Only the members of both communicators had a choice.
+	for i := range choices {
+		other := a.Comms[collectives[1-i].Comm]
+		if chose := choices[i].ranks.Intersect(other.Members); !other.Foreign && len(chose) > 0 {
+			choices[i].ranks = chose
+		}
+	}
+	return choices
+}
+
+func (a *analysis) choiceAt(c *mpi.Collective, request *inspect.Request) choice {
+	f := choice{ranks: inspect.NewRankSet(c.Waiters...), call: request.Call, site: request.Site}
+	if comm := a.Comms[c.Comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
+		f.what = " on " + a.CommName(c.Comm)
+	}
+	return f
+}
+
+type message struct {
+	rank int
+	*inspect.Request
+}
+
+// addMessageOwners adds the owner of each message to the choice that has its line and communicator, and reports
+// whether all had one. That is how a library builds a collective of its own, as mpi4py does for objects.
+func addMessageOwners(choices []choice, collectives []*mpi.Collective, messages []message) bool {
+	type place struct {
+		comm inspect.CommID
+		site inspect.Frame
+	}
+	byPlace, owners := map[place]int{}, make([][]int, len(choices))
+	for i, f := range choices {
+		byPlace[place{collectives[i].Comm, f.site}] = i
+	}
+	for _, m := range messages {
+		i, found := byPlace[place{m.Comm, m.Site}]
+		if !found || m.Site.Line == 0 {
+			return false
+		}
+		owners[i] = append(owners[i], m.rank)
+	}
+	for i := range choices {
+		choices[i].ranks = choices[i].ranks.Union(inspect.NewRankSet(owners[i]...))
+	}
+	return true
+}
+
+// mergeChoices joins those that made the same choice, each in its own part of a split communicator.
+func mergeChoices(choices []choice) []choice {
+	type likeness struct {
+		call, what string
+		site       inspect.Frame
+	}
+	var merged []choice
+	index := map[likeness]int{}
+	for _, f := range choices {
+		key := likeness{f.call, f.what, f.site}
+		if _, seen := index[key]; !seen {
+			index[key], merged = len(merged), append(merged, choice{call: f.call, what: f.what, site: f.site})
+		}
+		merged[index[key]].ranks = append(merged[index[key]].ranks, f.ranks...)
+	}
+	if len(merged) < 2 {
+		return choices
+	}
+	for i := range merged {
+		merged[i].ranks = merged[i].ranks.Union(nil)
+	}
+	return merged
+}
+
+// mismatch blames all but the largest choice, or all of them if none is largest.
+func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed *mpi.Collective) finding {
+	slices.SortStableFunc(choices, func(x, y choice) int { return x.ranks.Len() - y.ranks.Len() })
+	blamed := choices
+	if last := len(choices) - 1; choices[last].ranks.Len() > choices[last-1].ranks.Len() {
+		blamed = choices[:last]
+	}
+	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Advice: collectiveAdvice}, affected: affected}
+	for _, side := range blamed {
+		f.Culprits = append(f.Culprits, side.ranks...)
+	}
+	f.Culprits = f.Culprits.Union(nil)
+	f.describe = func(f *finding) {
+		shown := slices.Clone(choices[:min(len(choices)-1, mostLines)])
+		var clauses []string
+		for _, side := range append(shown, choices[len(choices)-1]) {
+			if side.site.Line == 0 && a.At(side.ranks[0].First).Position().Call == side.call {
+				side.site = a.At(side.ranks[0].First).Position().Site
+			}
+			clauses = append(clauses, side.ranks.Phrase()+" entered "+side.call+words.At(side.site)+side.what)
+			f.Sites = append(f.Sites, inspect.Site{Ranks: side.ranks, Call: side.call, Frame: side.site})
+		}
+		f.Summary = words.Capital(strings.Join(clauses[:len(clauses)-1], ", ")) + ", while " + clauses[len(clauses)-1] + "."
+		if disputed != nil {
+			f.show(f.Culprits[0].First, inspect.MPILayer, 0, "For each of them it is collective number %d on %s.", disputed.Ordinal, a.CommName(disputed.Comm))
+			if len(disputed.Absent) > 0 {
+				f.say("%s not reached it.", words.Capital(words.Subject(disputed.Absent, "has", "have")))
+			}
+			a.describeGroups(f, f.Culprits.Without(f.affected))
+		}
+		a.describeWaits(f, f.affected)
+	}
+	return f
+}

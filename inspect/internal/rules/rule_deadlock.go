@@ -1,0 +1,100 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/internal/words"
+)
+
+// deadlocks reports the cycles of the wait-for graph that nothing more particular explains.
+func deadlocks(a *analysis) {
+	var found []finding
+	for _, cycle := range a.Cycles {
+		f := finding{Finding: inspect.Finding{Kind: inspect.Deadlock, Culprits: cycle}, affected: cycle}
+		f.describe = func(f *finding) {
+			f.Summary = words.Capital(words.Subject(cycle, "waits for itself", "wait for each other"))
+			if sites := a.sites(cycle); len(sites) == 1 {
+				f.Summary += " in " + sites[0].Call + words.At(sites[0].Frame)
+			} else if len(sites) == 2 {
+				f.Summary += fmt.Sprintf(", in %s%s and %s%s", sites[0].Call, words.At(sites[0].Frame), sites[1].Call, words.At(sites[1].Frame))
+			}
+			f.Summary += "."
+			f.Advice = a.deadlockAdvice(cycle)
+			if loose := a.Select(func(r *waits.Rank) bool {
+				return cycle.Contains(r.Number) && slices.ContainsFunc(r.Waits, isGuessed)
+			}); len(loose) > 0 {
+				f.Summary = strings.Replace(f.Summary, " wait for each other", " seem to wait for each other", 1)
+				f.say("Whom %s for cannot be seen without the probe, so this is a guess.", words.Subject(loose, "waits", "wait"))
+				f.Advice = "Compare the peer, tag and communicator of each of these calls with those of its counterpart."
+			} else if ring := a.ring(cycle); len(ring) > 2 {
+				f.say("The cycle: %s.", strings.Join(ring, " -> "))
+			}
+			a.describeAstray(f, cycle)
+			a.describeWaits(f, cycle)
+		}
+		found = append(found, f)
+	}
+	a.report(found...)
+}
+
+// ring follows the waits from the first rank of a cycle until they come round.
+func (a *analysis) ring(cycle inspect.RankSet) []string {
+	const longest = 12
+	var path []int
+	seen := map[int]int{}
+	rank := cycle[0].First
+	for ; seen[rank] == 0; rank = a.nextIn(cycle, rank) {
+		path = append(path, rank)
+		seen[rank] = len(path)
+	}
+	var names []string
+	for _, member := range append(path[seen[rank]-1:], rank) {
+		names = append(names, strconv.Itoa(member))
+	}
+	if len(names) > longest {
+		return slices.Concat(names[:longest/2], []string{"..."}, names[len(names)-2:])
+	}
+	return names
+}
+
+func (a *analysis) nextIn(cycle inspect.RankSet, rank int) int {
+	for _, w := range a.At(rank).Waits {
+		for _, p := range w.Blockers() {
+			for other := range p.Ranks.All() {
+				if other != rank && cycle.Contains(other) {
+					return other
+				}
+			}
+		}
+	}
+	return rank
+}
+
+func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
+	ops := map[inspect.Op]bool{}
+	for r := range a.Among(cycle) {
+		for n := range blockersOf(r) {
+			if n.Request != nil {
+				ops[n.Request.Op] = true
+			}
+		}
+	}
+	switch {
+	case len(ops) == 0:
+		return "Every rank waits for a message before it sends its own. Let one of them send first."
+	case ops[inspect.WindowLock]:
+		return "Take window locks in the same order on every rank, and release them before waiting for another rank."
+	case ops[inspect.WindowStart] || ops[inspect.WindowWait]:
+		return "Call MPI_Win_post before MPI_Win_start, and MPI_Win_complete before MPI_Win_wait."
+	case ops[inspect.Collective]:
+		return "Finish the point-to-point exchange on both sides before either enters the collective, or make it non-blocking."
+	case ops[inspect.Send] && len(ops) == 1:
+		return "Every rank sends before it receives, which works only while MPI buffers the message. Use MPI_Sendrecv, or post the receives first with MPI_Irecv."
+	}
+	return "Every rank waits for a message before it sends its own. Use MPI_Sendrecv or non-blocking calls, or let one rank send first."
+}

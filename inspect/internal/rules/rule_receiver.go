@@ -1,0 +1,51 @@
+package rules
+
+import (
+	"fmt"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/internal/waits/verbs"
+	"mpistuck/internal/words"
+)
+
+// unreadyReceivers finds a send that is retried because its peer has no receive posted.
+func unreadyReceivers(a *analysis) {
+	var faults []fault
+	for r := range a.Seen() {
+		if !r.Stalled() || !r.Traced() {
+			continue
+		}
+		for _, end := range verbs.Connected(r) {
+			if refused := a.RefusalOf(end); refused.Request != nil && (waitsBelowMPI(r) || refused.Peer.QP != nil && waitsBelowMPI(refused.Peer.Rank)) {
+				faults = append(faults, a.unreadyReceiver(end, refused))
+				break
+			}
+		}
+	}
+	a.reportFaults(inspect.ReceiverNotReady, faults)
+}
+
+func (a *analysis) unreadyReceiver(e verbs.End, refused verbs.Refusal) fault {
+	peer := refused.Peer
+	found := fault{rank: e.Rank, partners: peer.Owners(), site: e.Rank.Position().Site, remedies: flushes(e)}
+	found.describe = func(f *finding) {
+		whom := "its peer"
+		if peer.QP != nil {
+			whom = fmt.Sprint("rank ", peer.Rank.Number)
+		}
+		f.Summary = fmt.Sprintf("Rank %d has been trying to deliver %s for %s, but %s has no receive posted.",
+			e.Rank.Number, requestName(refused.Request), words.Span(e.Rank.Age(refused.Request.Posted)), whom)
+		describeConnection(f, e, peer)
+		describeSends(f, e, peer, refused.Request)
+		if e.RNRRetry == verbs.RetryForEver {
+			f.say("Its rnr_retry is 7, so it retries for ever and reports no error.")
+		}
+		if peer.QP != nil && peer.Receives() != nil {
+			f.show(peer.Rank.Number, inspect.RDMALayer, peer.ID, "Rank %d has posted %s for it in all, and %s.",
+				peer.Rank.Number, words.Plural(peer.Receives().Posted, "receive"), peer.Rank.Doing(peer.Rank.Lead()))
+		}
+		a.describePorts(f, e, peer)
+		f.Advice = "Post the receive before the peer may send, or give the sender credits. With an rnr_retry below 7 the send would fail and not hang."
+	}
+	return found
+}

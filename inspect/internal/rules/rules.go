@@ -1,0 +1,58 @@
+// Package rules names the shapes of a job's wait-for graph, and puts them in words. A rule reads the
+// graph and writes findings. It adds no Wait, calls no other rule, and cannot make a finding proven.
+package rules
+
+import (
+	"slices"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/verbs"
+)
+
+// rules are in the order of cause before effect: a rank that misses a wake-up also stops posting
+// receives. A finding is dropped if earlier ones account for all the ranks that it affects.
+var rules = []func(*analysis){
+	launchMismatch,
+	deadRanks,
+	stoppedRanks,
+	uninterruptibleSleeps,
+	unackedEvents,
+	exhaustedRegistrations,
+	qpErrors,
+	lostWakeups,
+	unreadyReceivers,
+	sleepingEngines,
+	lockWaits,
+	fileLockWaits,
+	sleepsUnderVerbs,
+	divergentStacks,
+	collectiveMismatches,
+	messageMismatches,
+	finishedPeers,
+	deadlocks,
+	unreachableRanks,
+	stragglers,
+	transportStalls,
+	stalledConnections,
+	destroysBehindLocks,
+	overlappingRegistrations,
+}
+
+// analysis is the rules' work on one job.
+type analysis struct {
+	*waits.Job
+	*verbs.Links
+	explained []certainty // by rank: the best finding that accounts for it
+	findings  []inspect.Finding
+}
+
+// Apply returns the findings of all rules, the proven ones first, and the graph as people read it.
+func Apply(j *waits.Job) ([]inspect.Finding, []inspect.Wait) {
+	a := &analysis{Job: j, Links: verbs.NewLinks(j), explained: make([]certainty, j.Size())}
+	for _, rule := range rules {
+		rule(a)
+	}
+	slices.SortStableFunc(a.findings, func(x, y inspect.Finding) int { return int(certaintyOf(&y)) - int(certaintyOf(&x)) })
+	return a.findings, a.edges()
+}
