@@ -159,7 +159,7 @@ func (r *Rank) ownWait() *waitgraph.Wait {
 		w.Weaken(waitgraph.Likely, "a proof takes two samples")
 	case r.Process != nil && len(r.Process.Calls) > 0:
 		w.Weaken(waitgraph.Likely, "on rank %d, which runs without the probe, a message may be under way unseen", r.Number)
-	case r.MPI != nil && r.MPI.Inexact != "":
+	case r.MPI != nil && r.MPI.Inexact != "" && !r.FromOutside():
 		w.Weaken(waitgraph.Likely, "on rank %d, %s", r.Number, r.MPI.Inexact)
 	case r.Held:
 		w.Weaken(waitgraph.Likely, "rank %d is held by mpistuck", r.Number)
