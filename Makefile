@@ -4,7 +4,7 @@ TEST := go test -count=1 -p 2 -timeout 30m
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: build install dist demo quick test test-conda soak bench screenshot record-demos lint clean
+.PHONY: build install dist demo quick test test-conda soak bench screenshot record-demos record-corpus lint clean
 
 build: ## Build build/mpistuck
 	go build -o build/mpistuck .
@@ -26,6 +26,7 @@ quick: ## Run the tests that start no job, in seconds
 # The guest takes a whole core. Ranks that share the other crawl, so those tests come afterwards.
 test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 	fixtures/lab/install-packages test
+	CGO_ENABLED=1 $(TEST) -race -short $$(go list ./... | grep -v /fixtures/)
 	$(TEST) ./fixtures/guest ./fixtures/install ./fixtures/yama $$(go list ./... | grep -v /fixtures/)
 	$(TEST) $$(go list ./fixtures/... | grep -Ev '/(guest|install|yama)$$')
 
@@ -49,6 +50,11 @@ record-demos: ## Record the embedded demos again, and the golden screens that sh
 	fixtures/lab/install-packages test
 	fixtures/scenarios/record-demos
 	go test -count=1 ./fixtures/screens -run Golden -update
+
+record-corpus: ## Record the snapshots of the hanging and healthy programs again
+	fixtures/lab/install-packages test
+	LAB_SOAK=1 LAB_RECORD=1 $(TEST) ./fixtures/local ./fixtures/unprobed -run 'TestHangs|TestHealthy'
+	go test -count=1 ./fixtures/corpus -update
 
 lint: $(GOLANGCI_LINT) ## Check the Go, C and shell sources
 	fixtures/lab/install-packages lint

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/node"
+	"mpistuck/ranks/internal/node/order"
 )
 
 // actorState is what a Job keeps for its Actor.
@@ -29,22 +29,22 @@ func (j *Job) Actor() inspect.Actor { return actor{j} }
 const cleanupLimit = 20 * time.Second
 
 // order returns the results by rank, and an error that names the ranks on which it failed.
-func (a actor) order(ctx context.Context, order node.Order) ([]node.Result, error) {
-	if len(order.Ranks) == 0 {
+func (a actor) order(ctx context.Context, o order.Order) ([]order.Result, error) {
+	if len(o.Ranks) == 0 {
 		return nil, errors.New("no rank was chosen")
 	}
-	answer, err := a.job.reach.Do(ctx, order)
-	slices.SortFunc(answer.Results, func(x, y node.Result) int { return x.Rank - y.Rank })
-	if silent := order.Ranks.Without(ranksWhere(answer.Results, func(node.Result) bool { return true })); err == nil && len(silent) > 0 {
+	answer, err := a.job.reach.Do(ctx, o)
+	slices.SortFunc(answer.Results, func(x, y order.Result) int { return x.Rank - y.Rank })
+	if silent := o.Ranks.Without(ranksWhere(answer.Results, func(order.Result) bool { return true })); err == nil && len(silent) > 0 {
 		err = fmt.Errorf("%s: no such process was found on the nodes that mpistuck reached", silent.Phrase())
 	}
-	if failures := byText(answer.Results, func(r node.Result) string { return r.Error }); failures != "" {
+	if failures := byText(answer.Results, func(r order.Result) string { return r.Error }); failures != "" {
 		err = errors.Join(errors.New(failures), err)
 	}
 	return answer.Results, err
 }
 
-func ranksWhere(results []node.Result, holds func(node.Result) bool) inspect.RankSet {
+func ranksWhere(results []order.Result, holds func(order.Result) bool) inspect.RankSet {
 	var ranks []int
 	for _, r := range results {
 		if holds(r) {
@@ -54,10 +54,10 @@ func ranksWhere(results []node.Result, holds func(node.Result) bool) inspect.Ran
 	return inspect.NewRankSet(ranks...)
 }
 
-func succeeded(r node.Result) bool { return r.Error == "" && !r.Gone }
+func succeeded(r order.Result) bool { return r.Error == "" && !r.Gone }
 
 // byText lists what the results say, with the ranks that say the same as one.
-func byText(results []node.Result, text func(node.Result) string) string {
+func byText(results []order.Result, text func(order.Result) string) string {
 	const mostTexts = 4
 	var texts []string
 	ranks := map[string][]int{}
@@ -80,10 +80,10 @@ func byText(results []node.Result, text func(node.Result) string) string {
 }
 
 // orderLiving is order for a task that is pointless if all its ranks have ended.
-func (a actor) orderLiving(ctx context.Context, order node.Order) ([]node.Result, error) {
-	results, err := a.order(ctx, order)
+func (a actor) orderLiving(ctx context.Context, o order.Order) ([]order.Result, error) {
+	results, err := a.order(ctx, o)
 	if err == nil && len(ranksWhere(results, succeeded)) == 0 {
-		err = fmt.Errorf("%s: the process has ended", order.Ranks.Phrase())
+		err = fmt.Errorf("%s: the process has ended", o.Ranks.Phrase())
 	}
 	return results, err
 }
@@ -99,7 +99,7 @@ func (a actor) logged(what string, err error) error {
 }
 
 func (a actor) Hold(ctx context.Context, ranks inspect.RankSet) error {
-	results, err := a.orderLiving(ctx, node.Order{Ranks: ranks, Task: node.Hold})
+	results, err := a.orderLiving(ctx, order.Order{Ranks: ranks, Task: order.Hold})
 	if held := ranksWhere(results, succeeded); len(held) > 0 {
 		a.log("Held %s.", held.Phrase())
 	}
@@ -107,7 +107,7 @@ func (a actor) Hold(ctx context.Context, ranks inspect.RankSet) error {
 }
 
 func (a actor) Resume(ctx context.Context, ranks inspect.RankSet) error {
-	results, err := a.order(ctx, node.Order{Ranks: ranks, Task: node.Resume})
+	results, err := a.order(ctx, order.Order{Ranks: ranks, Task: order.Resume})
 	if resumed := ranksWhere(results, succeeded); len(resumed) > 0 {
 		a.log("Resumed %s.", resumed.Phrase())
 	}
@@ -116,14 +116,14 @@ func (a actor) Resume(ctx context.Context, ranks inspect.RankSet) error {
 
 func (a actor) Debugger(ctx context.Context, rank int) (command []string, done func(), err error) {
 	ranks := inspect.NewRankSet(rank)
-	results, err := a.orderLiving(ctx, node.Order{Ranks: ranks, Task: node.Lend})
+	results, err := a.orderLiving(ctx, order.Order{Ranks: ranks, Task: order.Lend})
 	if err != nil {
 		return nil, nil, a.logged("Starting gdb", err)
 	}
 	reclaim := func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
 		defer cancel()
-		_, err := a.order(ctx, node.Order{Ranks: ranks, Task: node.Reclaim})
+		_, err := a.order(ctx, order.Order{Ranks: ranks, Task: order.Reclaim})
 		_ = a.logged("Holding it again", err)
 	}
 	if command, err = a.gdb(results[0].Host, results[0].PID); err != nil {

@@ -2,11 +2,13 @@ package ranks
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"mpistuck/internal/deadline"
-	"mpistuck/ranks/internal/checkup"
+	"mpistuck/ranks/internal/cluster/scheduler"
+	"mpistuck/ranks/internal/node/checkup"
 )
 
 // Check is one thing that decides what can be observed on this machine.
@@ -24,7 +26,11 @@ func Checkup(ctx context.Context) []Check {
 	const patience = time.Minute
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	checks := checkup.All(func(ctx context.Context) (notes []string, err error) {
+	installed := ""
+	if at := slices.IndexFunc(scheduler.All, scheduler.Scheduler.Installed); at >= 0 {
+		installed = scheduler.All[at].Name()
+	}
+	checks := checkup.All(installed, func(ctx context.Context) (notes []string, err error) {
 		_, notes, err = buildProbe(ctx)
 		return notes, err
 	})

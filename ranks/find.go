@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/discover"
-	"mpistuck/ranks/internal/hostlist"
-	"mpistuck/ranks/internal/node"
-	"mpistuck/ranks/internal/scheduler"
+	"mpistuck/internal/hostlist"
+	"mpistuck/ranks/internal/cluster/scheduler"
+	"mpistuck/ranks/internal/node/discover"
+	"mpistuck/ranks/internal/node/local"
 )
 
 // Target names a job. The zero Target is the user's only running job.
@@ -212,7 +212,7 @@ func siteOfMarks(ctx context.Context, marks []string) *site {
 func siteOfRanks(ctx context.Context, table discover.Table, job *discover.Job) *site {
 	s := siteOfMarks(ctx, job.Marks)
 	if launches := table.Launches(job.PID); s == nil && len(launches) == 1 && len(launches[0].Hosts) > 0 {
-		s = siteOnHosts(hostlist.Unique(append(launches[0].Hosts, node.Hostname())))
+		s = siteOnHosts(hostlist.Unique(append(launches[0].Hosts, local.Hostname())))
 		s.ID, s.PID = job.ID, job.PID
 	}
 	if s != nil {

@@ -7,10 +7,12 @@ import (
 	"sync"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/agent"
-	"mpistuck/ranks/internal/discover"
-	"mpistuck/ranks/internal/node"
-	"mpistuck/ranks/internal/tracer"
+	"mpistuck/internal/logs"
+	"mpistuck/ranks/internal/cluster/agent"
+	"mpistuck/ranks/internal/node/discover"
+	"mpistuck/ranks/internal/node/local"
+	"mpistuck/ranks/internal/node/order"
+	"mpistuck/ranks/internal/proc/tracer"
 )
 
 // ServeIfHelper must be the first call in main. In a helper process it never returns.
@@ -22,9 +24,9 @@ func ServeIfHelper() {
 // reach is a way to the ranks of a job.
 type reach interface {
 	// Sample takes one round, all of which begins after the call and ends before it returns.
-	Sample(ctx context.Context, request node.Request) *inspect.Snapshot
+	Sample(ctx context.Context, request local.Request) *inspect.Snapshot
 	// Do carries out an order on the nodes that have its ranks. It may be called during a round.
-	Do(ctx context.Context, order node.Order) (node.Answer, error)
+	Do(ctx context.Context, o order.Order) (order.Answer, error)
 	Close()
 }
 
@@ -41,13 +43,15 @@ type Job struct {
 // Attach finds a job, and starts an agent on each of its nodes unless it is all on this one. Nothing
 // is done to its ranks yet.
 func Attach(ctx context.Context, target Target) (*Job, error) {
+	lap := logs.Laps("job", target.JobID, "pid", target.PID)
 	found, err := find(ctx, target)
+	lap("the list of jobs")
 	if err != nil {
 		return nil, err
 	}
 	if found.site != nil {
 		agents, err := found.site.connect(ctx, target)
-		if err == nil {
+		if lap("the agents' first answers"); err == nil {
 			return &Job{reach: agents}, nil
 		}
 		if found.local == nil || ctx.Err() != nil {
@@ -57,10 +61,10 @@ func Attach(ctx context.Context, target Target) (*Job, error) {
 			target.Notice("only this node's ranks are shown: " + err.Error())
 		}
 	}
-	return &Job{reach: node.New(node.Hostname(), found.local, finderOf(found.local))}, nil
+	return &Job{reach: local.New(local.Hostname(), found.local, finderOf(found.local))}, nil
 }
 
-func finderOf(job *discover.Job) node.Finder {
+func finderOf(job *discover.Job) local.Finder {
 	id, pid := job.ID, job.PID
 	return func(ctx context.Context) *discover.Job {
 		table, _ := discover.Scan(ctx, func(_ discover.Table, p *discover.Process) bool { return p.UID == job.UID })
@@ -76,7 +80,8 @@ func finderOf(job *discover.Job) node.Finder {
 func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snapshot, error) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	s := j.reach.Sample(ctx, node.Request{Detail: detail, Record: j.journal.recording()})
+	lap := logs.Laps("detail", detail)
+	s := j.reach.Sample(ctx, local.Request{Detail: detail, Record: j.journal.recording()})
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -87,6 +92,8 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 	if len(unexplained) > 0 {
 		s.Unreachable = append(s.Unreachable, inspect.Unreachable{Host: "other nodes", Ranks: unexplained, Why: "they do not run on a node that mpistuck reached"})
 	}
+	lap("one round")
+	logs.Gaps(s)
 	s.Follow(j.last)
 	j.journal.add(s)
 	j.last = s

@@ -10,8 +10,8 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/internal/rights"
-	"mpistuck/ranks/internal/discover"
-	"mpistuck/ranks/internal/scheduler"
+	"mpistuck/ranks/internal/cluster/scheduler"
+	"mpistuck/ranks/internal/node/discover"
 )
 
 // Jobs lists the running jobs of a user, or with no name those of this one. If a scheduler does not

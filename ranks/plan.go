@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/node"
+	"mpistuck/ranks/internal/node/order"
 )
 
 // planner fills in what a plan does and risks, and its object where none was given.
@@ -175,7 +175,7 @@ func planSignal(_ *inspect.Snapshot, r *inspect.Rank, plan *inspect.Plan) error 
 	if plan.Object = cmp.Or(plan.Object, uint64(syscall.SIGTERM)); plan.Object > lastSignal {
 		return fmt.Errorf("there is no signal %d", plan.Object)
 	}
-	plan.Does = fmt.Sprintf("Send %s to %s.", node.SignalName(plan.Object), who(r))
+	plan.Does = fmt.Sprintf("Send %s to %s.", order.SignalName(plan.Object), who(r))
 	plan.Risks = "Unless the program handles it, most signals end the rank, and with it the job."
 	return nil
 }

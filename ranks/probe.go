@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"mpistuck/internal/probe"
-	"mpistuck/ranks/internal/mpi"
-	"mpistuck/ranks/internal/spread"
+	"mpistuck/ranks/internal/cluster/spread"
+	"mpistuck/ranks/internal/library/mpi"
 	"mpistuck/verbs"
 )
 

@@ -10,7 +10,8 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
-	"mpistuck/ranks/internal/node"
+	"mpistuck/ranks/internal/node/local"
+	"mpistuck/ranks/internal/node/order"
 )
 
 const (
@@ -41,9 +42,9 @@ func (a actor) Apply(ctx context.Context, plan inspect.Plan) (inspect.Outcome, e
 	w.before = w.now
 	plans := append([]inspect.Plan{plan}, plan.Also...)
 	plans[0].Also = nil
-	results, err := a.orderLiving(ctx, node.Order{Ranks: w.ranks, Task: node.Apply, Plans: plans})
+	results, err := a.orderLiving(ctx, order.Order{Ranks: w.ranks, Task: order.Apply, Plans: plans})
 	_ = a.logged(string(plan.Action), err)
-	did := byText(results, func(r node.Result) string { return r.Text })
+	did := byText(results, func(r order.Result) string { return r.Text })
 	if did == "" {
 		return inspect.Outcome{}, err
 	}
@@ -52,7 +53,7 @@ func (a actor) Apply(ctx context.Context, plan inspect.Plan) (inspect.Outcome, e
 	if err != nil {
 		outcome.Did += " It failed for " + strings.ReplaceAll(err.Error(), "\n", "; ") + "."
 	}
-	w.ranks = ranksWhere(results, func(r node.Result) bool { return r.Text != "" })
+	w.ranks = ranksWhere(results, func(r order.Result) bool { return r.Text != "" })
 	if limit := cmp.Or(plan.Watch, defaultWatch); plan.Action == inspect.Abort {
 		outcome.Effect, err = w.seeEnd(ctx, limit)
 	} else {
@@ -71,7 +72,7 @@ func (w *aftermath) sample(ctx context.Context, after time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	request := node.Request{Record: w.job.journal.recording()}
+	request := local.Request{Record: w.job.journal.recording()}
 	if w.ranks.Len() <= mostDetailed {
 		request.Detail = w.ranks
 	}
@@ -101,7 +102,7 @@ func (w *aftermath) seeEnd(ctx context.Context, limit time.Duration) (string, er
 		return "The job has ended.", err
 	}
 	left := living(w.now)
-	if _, err := (actor{w.job}).order(ctx, node.Order{Ranks: left, Task: node.Kill}); err != nil {
+	if _, err := (actor{w.job}).order(ctx, order.Order{Ranks: left, Task: order.Kill}); err != nil {
 		return "", err
 	}
 	if over, err = w.until(ctx, limit, ended); over {

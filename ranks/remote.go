@@ -11,12 +11,12 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/agent"
-	"mpistuck/ranks/internal/discover"
-	"mpistuck/ranks/internal/fleet"
-	"mpistuck/ranks/internal/hostlist"
-	"mpistuck/ranks/internal/route"
-	"mpistuck/ranks/internal/scheduler"
+	"mpistuck/internal/hostlist"
+	"mpistuck/ranks/internal/cluster/agent"
+	"mpistuck/ranks/internal/cluster/fleet"
+	"mpistuck/ranks/internal/cluster/route"
+	"mpistuck/ranks/internal/cluster/scheduler"
+	"mpistuck/ranks/internal/node/discover"
 )
 
 // site is where to look for a job on other nodes, and how to know it there.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/node"
+	"mpistuck/ranks/internal/node/order"
 )
 
 // stepPatience is how long a step may take before the user is told what it waits for.
@@ -30,7 +30,7 @@ func (a actor) Step(ctx context.Context, ranks inspect.RankSet, unit inspect.Ste
 	}
 	// An order that is cut short would leave it unknown which steps are under way.
 	lasting := context.WithoutCancel(ctx)
-	results, err := a.orderLiving(lasting, node.Order{Ranks: ranks, Task: node.StartStep, Unit: unit})
+	results, err := a.orderLiving(lasting, order.Order{Ranks: ranks, Task: order.StartStep, Unit: unit})
 	s := &stepping{actor: a, pending: ranksWhere(results, succeeded), err: err}
 	for began, told := time.Now(), false; len(s.pending) > 0 && ctx.Err() == nil; {
 		if s.poll(lasting); !told && len(s.pending) > 0 && time.Since(began) >= stepPatience && blocked != nil {
@@ -44,9 +44,9 @@ func (a actor) Step(ctx context.Context, ranks inspect.RankSet, unit inspect.Ste
 }
 
 func (s *stepping) poll(ctx context.Context) {
-	results, err := s.order(ctx, node.Order{Ranks: s.pending, Task: node.PollStep})
+	results, err := s.order(ctx, order.Order{Ranks: s.pending, Task: order.PollStep})
 	s.err = errors.Join(s.err, err)
-	s.pending = ranksWhere(results, func(r node.Result) bool { return succeeded(r) && r.Stop == nil })
+	s.pending = ranksWhere(results, func(r order.Result) bool { return succeeded(r) && r.Stop == nil })
 	for _, r := range results {
 		if succeeded(r) && r.Stop != nil {
 			s.stops = append(s.stops, *r.Stop)
@@ -55,8 +55,8 @@ func (s *stepping) poll(ctx context.Context) {
 }
 
 func (s *stepping) explain(ctx context.Context, blocked func(why string)) (told bool) {
-	results, _ := s.order(ctx, node.Order{Ranks: s.pending, Task: node.ExplainStep})
-	why := byText(results, func(r node.Result) string {
+	results, _ := s.order(ctx, order.Order{Ranks: s.pending, Task: order.ExplainStep})
+	why := byText(results, func(r order.Result) string {
 		if r.Text == "" {
 			return ""
 		}
@@ -75,7 +75,7 @@ func (s *stepping) giveUp(ctx context.Context) {
 	if len(s.pending) == 0 {
 		return
 	}
-	_, err := s.order(ctx, node.Order{Ranks: s.pending, Task: node.CancelStep})
+	_, err := s.order(ctx, order.Order{Ranks: s.pending, Task: order.CancelStep})
 	s.err = errors.Join(s.err, err)
 	for began := time.Now(); len(s.pending) > 0 && time.Since(began) < cleanupLimit; {
 		s.poll(ctx)
@@ -86,7 +86,7 @@ func (s *stepping) giveUp(ctx context.Context) {
 }
 
 func (s *stepping) logStops(unit inspect.StepUnit) {
-	results := make([]node.Result, len(s.stops))
+	results := make([]order.Result, len(s.stops))
 	for i, stop := range s.stops {
 		text := stop.Where
 		if stop.Blocked {
@@ -95,9 +95,9 @@ func (s *stepping) logStops(unit inspect.StepUnit) {
 		if len(s.stops) == 1 && len(stop.Changes) > 0 {
 			text += " (" + strings.Join(stop.Changes, "; ") + ")"
 		}
-		results[i] = node.Result{Rank: stop.Rank, Text: text}
+		results[i] = order.Result{Rank: stop.Rank, Text: text}
 	}
 	if len(results) > 0 {
-		s.log("Stepped by %s, %s.", unit, byText(results, func(r node.Result) string { return r.Text }))
+		s.log("Stepped by %s, %s.", unit, byText(results, func(r order.Result) string { return r.Text }))
 	}
 }

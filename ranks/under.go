@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
-	"mpistuck/ranks/internal/discover"
+	"mpistuck/ranks/internal/node/discover"
 )
 
 // JobsUnder lists the jobs that a process has started, or runs in. It asks no scheduler and no other

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"mpistuck/internal/deadline"
 )
 
 const (
@@ -20,34 +22,20 @@ type processRead struct {
 	pid  int
 }
 
-// bounded runs a read that can block in the kernel, on a wedged device or process. While one is
-// blocked, those with its key fail at once, so that threads do not pile up round after round.
+// bounded runs a read that can block in the kernel, on a wedged device or process. Those with one key
+// share a guard.
 func bounded[T any](ctx context.Context, r *Reader, key any, read func(context.Context) (T, error)) (T, error) {
-	var nothing, value T
-	if _, blocked := r.blocked.Load(key); blocked || errors.Is(ctx.Err(), context.Canceled) {
-		return nothing, errBlocked
+	if limit, has := ctx.Deadline(); has && time.Until(limit) < kernelGrace && !errors.Is(ctx.Err(), context.Canceled) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), kernelGrace)
+		defer cancel()
 	}
-	patience := kernelPatience
-	if limit, has := ctx.Deadline(); has {
-		patience = max(kernelGrace, min(patience, time.Until(limit)))
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(ctx, kernelPatience)
 	defer cancel()
-	returned := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read(ctx)
-		returned <- err
-	}()
-	select {
-	case err := <-returned:
-		return value, err
-	case <-ctx.Done():
-		r.blocked.Store(key, true)
-		go func() {
-			<-returned
-			r.blocked.Delete(key)
-		}()
-		return nothing, errBlocked
+	guard, _ := r.guards.LoadOrStore(key, new(deadline.Guard))
+	value, err := deadline.Guarded(ctx, guard.(*deadline.Guard), func() (T, error) { return read(ctx) })
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errBlocked
 	}
+	return value, err
 }

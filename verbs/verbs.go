@@ -24,7 +24,7 @@ type Reader struct {
 	devices kernel.Devices
 	peek    bool
 	round   atomic.Pointer[round]
-	blocked sync.Map // the reads that outlived their deadline and have not returned
+	guards  sync.Map // of the reads that may block
 }
 
 // NewReader returns a Reader. It holds nothing that needs closing.

@@ -7,6 +7,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/delta"
 )
 
 // A group ends after this many snapshots, or once its deltas have this many bytes. That bounds the
@@ -37,7 +38,7 @@ func newEncoder(maxSize int64) encoder {
 
 // opening is what a file begins with.
 func opening() []byte {
-	payload, _ := cbor.Marshal(header{fieldNames})
+	payload, _ := cbor.Marshal(header{delta.FieldNames})
 	return appendFrame(binary.LittleEndian.AppendUint16([]byte(signature), version), frame{kind: headerFrame, payload: payload})
 }
 
@@ -51,7 +52,7 @@ func (e *encoder) encode(s *inspect.Snapshot) (closing, frames []byte, err error
 		state.History.Lost += uint64(excess)
 	}
 	state.History.Operations = nil
-	if err := check(&state); err != nil {
+	if err := delta.Check(&state); err != nil {
 		return nil, nil, fmt.Errorf("a trace cannot hold this job's state: %w", err)
 	}
 	base, kind := e.previous, byte(deltaFrame)
@@ -59,17 +60,17 @@ func (e *encoder) encode(s *inspect.Snapshot) (closing, frames []byte, err error
 		base, kind = &inspect.Snapshot{}, keyFrame
 	}
 	stored := e.thinner.thin(base, &state)
-	patch := diff(base, stored)
+	patch := delta.Diff(base, stored)
 	if len(patch) > largestFrame {
-		return nil, nil, fmt.Errorf("a trace cannot hold this job's state: %w", errHeavy)
+		return nil, nil, fmt.Errorf("a trace cannot hold this job's state: %w", delta.ErrHeavy)
 	}
 	if kind == keyFrame && e.previous != nil {
 		closing = e.closing(false)
 		e.group, e.deltas, e.time = index{Before: uint32(len(closing))}, 0, 0
 	}
-	now := nanoseconds(s.Time)
+	now := delta.Nanoseconds(s.Time)
 	if len(operations) > 0 {
-		frames = appendFrame(nil, frame{operationsFrame, now, compressor().EncodeAll(diff(new([]inspect.Operation), &operations), nil)})
+		frames = appendFrame(nil, frame{operationsFrame, now, compressor().EncodeAll(delta.Diff(new([]inspect.Operation), &operations), nil)})
 	}
 	listed := listing{Elapsed: now - e.time, Operations: uint32(len(frames))}
 	frames = appendFrame(frames, frame{kind, now, compressor().EncodeAll(patch, nil)})

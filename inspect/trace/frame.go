@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"mpistuck/internal/delta"
 )
 
 // A file begins with the signature and the version. Raise the version when a release can no longer
@@ -88,9 +90,9 @@ func readFrame(file *io.SectionReader, offset int64) (frame, error) {
 	}
 	switch {
 	case string(head[:kindAt]) != marker:
-		return frame{}, errMalformed
+		return frame{}, delta.ErrMalformed
 	case length > limit:
-		return frame{}, tooLarge("a frame of %d bytes", length, limit)
+		return frame{}, delta.TooLarge("a frame of %d bytes", length, limit)
 	case offset+frameHeadSize+int64(length) > file.Size():
 		return frame{}, errCutShort
 	}
@@ -120,9 +122,18 @@ func (f frame) patch() ([]byte, error) {
 	patch, err := decompressor().DecodeAll(f.payload, nil)
 	switch {
 	case errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded):
-		return nil, errHeavy
+		return nil, delta.ErrHeavy
 	case err != nil:
-		return nil, errMalformed
+		return nil, delta.ErrMalformed
 	}
 	return patch, nil
 }
+
+// The limits on what a trace may claim. docs/trace-format.md states them.
+const (
+	largestFrame   = 256 << 20 // as stored, and decompressed
+	largestListing = 64 << 10  // a header or index frame
+	mostOperations = 1 << 20   // between two snapshots
+	mostSnapshots  = 1 << 24
+	longestGroup   = 256 // snapshots from one key frame to the next
+)

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"mpistuck/internal/delta"
 )
 
 // header is the payload of the first frame.
@@ -145,11 +147,11 @@ func (c *contents) scan(file *io.SectionReader) {
 			var list index
 			c.closed = cbor.Unmarshal(f.payload, &list) == nil && list.Last
 		case len(c.entries) >= mostSnapshots:
-			c.damage = tooLarge("%d snapshots", mostSnapshots+1, mostSnapshots)
+			c.damage = delta.TooLarge("%d snapshots", mostSnapshots+1, mostSnapshots)
 		case f.kind == keyFrame || next.depth > 0 && next.depth < longestGroup:
 			c.entries = append(c.entries, next)
 		default:
-			c.damage = errMalformed
+			c.damage = delta.ErrMalformed
 		}
 	}
 }

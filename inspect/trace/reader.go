@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"reflect"
 	"sort"
 	"strings"
 	"sync"
@@ -18,13 +17,14 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
+	"mpistuck/internal/delta"
 )
 
 // Reader is an open trace, and an inspect.Timeline. It is safe for concurrent use.
 type Reader struct {
 	file   *io.SectionReader
 	closer io.Closer
-	fields fieldTable
+	fields delta.Fields
 	contents
 
 	mutex    sync.Mutex
@@ -87,16 +87,16 @@ func NewReader(source io.ReaderAt, size int64) (*Reader, error) {
 	first, err := readFrame(r.file, preambleSize)
 	var h header
 	if err == nil && (first.kind != headerFrame || cbor.Unmarshal(first.payload, &h) != nil) {
-		err = errMalformed
+		err = delta.ErrMalformed
 	}
 	if err == nil {
-		r.fields, r.contents = newFieldTable(h.Fields), readContents(r.file, preambleSize+first.size())
+		r.fields, r.contents = delta.NewFields(h.Fields), readContents(r.file, preambleSize+first.size())
 		err = r.damage
 	}
 	switch {
 	case r.Len() > 0:
 		return r, nil
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, delta.ErrTooLarge):
 		return nil, fmt.Errorf("%w; it is damaged, or mpistuck did not write it", err)
 	case err != nil:
 		return nil, fmt.Errorf("%w before its first snapshot; copy it again, or record again", err)
@@ -149,7 +149,7 @@ func (r *Reader) Warning() string {
 func (r *Reader) Len() int { return len(r.entries) }
 
 // Time is when a snapshot was taken.
-func (r *Reader) Time(i int) time.Time { return moment(r.entries[i].time) }
+func (r *Reader) Time(i int) time.Time { return delta.Moment(r.entries[i].time) }
 
 // Find returns the last snapshot that was taken no later than a time, or else the first.
 func (r *Reader) Find(t time.Time) int {
@@ -191,7 +191,7 @@ func (r *Reader) Before(i int) (*inspect.Snapshot, int, error) {
 	s, first := r.At(i)
 	for err := first; s == nil; s, err = r.At(i) {
 		damage, is := errors.AsType[*DamageError](err)
-		if !is || damage.First == 0 || errors.Is(err, errTooLarge) {
+		if !is || damage.First == 0 || errors.Is(err, delta.ErrTooLarge) {
 			return nil, 0, err
 		}
 		i = damage.First - 1
@@ -215,10 +215,10 @@ func (r *Reader) state(i int) (*inspect.Snapshot, error) {
 		patch, err := r.readPatch(e.offset+int64(e.operations), kind)
 		var allocated uint64
 		if err == nil {
-			s, allocated, err = patched(s, patch, r.fields)
+			s, allocated, err = delta.Apply(s, patch, r.fields)
 		}
-		if unchecked += allocated; err == nil && (next == i || unchecked > largestSnapshot/4) {
-			unchecked, err = 0, check(s)
+		if unchecked += allocated; err == nil && (next == i || unchecked > delta.LargestSnapshot/4) {
+			unchecked, err = 0, delta.Check(s)
 		}
 		if err != nil {
 			return nil, &DamageError{next, r.Time(next), err}
@@ -234,7 +234,7 @@ func (r *Reader) readPatch(offset int64, kind byte) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case f.kind != kind:
-		return nil, errMalformed
+		return nil, delta.ErrMalformed
 	}
 	return f.patch()
 }
@@ -247,12 +247,12 @@ func (r *Reader) operations(e entry) ([]inspect.Operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	if count := (&items{data: patch}).argument(cborArray); count > mostOperations {
-		return nil, tooLarge("%d operations between two snapshots", count, mostOperations)
+	if count := delta.Length(patch); count > mostOperations {
+		return nil, delta.TooLarge("%d operations between two snapshots", count, mostOperations)
 	}
-	operations, _, err := patched(new([]inspect.Operation), patch, r.fields)
+	operations, _, err := delta.Apply(new([]inspect.Operation), patch, r.fields)
 	if err == nil {
-		err = new(scales).weigh(reflect.ValueOf(operations))
+		err = delta.Weigh(operations)
 	}
 	return *operations, err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"mpistuck/internal/logs"
 	"mpistuck/ranks"
 	"mpistuck/ui/internal/clean"
 )
@@ -50,6 +52,10 @@ func Main(fixtures fs.FS) int {
 	defer runtime.KeepAlive(make([]byte, 24<<20))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	if err := logs.Start(); err != nil {
+		return explain(os.Stderr, err)
+	}
+	slog.Debug("started", "version", version(), "system", runtime.GOOS+"/"+runtime.GOARCH)
 	root := rootCommand(fixtures)
 	// Whatever fails before a command begins is a fault of the command line.
 	begun := false

@@ -7,6 +7,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
+	"mpistuck/ui/internal/recording"
 	"mpistuck/ui/internal/report"
 )
 
@@ -27,7 +28,7 @@ are waiting and nothing is proven.`,
 	var only rankSetFlag
 	c.Flags().Var(&only, "ranks", "show these ranks in full, such as 0-3,7")
 	window := c.Flags().Duration("window", defaultWindow, "how long to watch for progress; 0 takes a single sample")
-	recording := c.Flags().String("trace", "", "report on the recording in this `FILE`, and not on a running job")
+	file := c.Flags().String("trace", "", "report on the recording in this `FILE`, and not on a running job")
 	at := addTimeFlag(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
 		given := c.Flags().Changed
@@ -37,7 +38,7 @@ are waiting and nothing is proven.`,
 		case given("trace") && (len(args) > 0 || given("pid") || given("window")):
 			return usageError("--trace reads a recording, so it takes no job id, --pid or --window")
 		case given("trace"):
-			s, err := readMoment(c, *recording, at)
+			s, err := readMoment(c, *file, at)
 			if err != nil {
 				return err
 			}
@@ -50,7 +51,7 @@ are waiting and nothing is proven.`,
 			return err
 		}
 		defer job.Close()
-		s, err := watch(c.Context(), job, *window, only.RankSet)
+		s, err := recording.Watch(c.Context(), job, *window, only.RankSet)
 		if err != nil {
 			return err
 		}

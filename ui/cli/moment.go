@@ -34,39 +34,15 @@ func (f *timeFlag) Set(text string) error {
 	case "end":
 		f.find = func(r *trace.Reader) (int, error) { return r.Len() - 1, nil }
 	case "stall":
-		f.find = findStall
+		f.find = clock.FindStall
 	default:
 		when := clock.Parse(text)
 		if when == nil {
 			return errors.New(`write a time such as 90s, -5m, 03:15:00, "2026-03-01 03:15", start, end or stall`)
 		}
-		f.find = func(r *trace.Reader) (int, error) { return findMoment(r, text, when) }
+		f.find = func(r *trace.Reader) (int, error) { return clock.Find(r, text, when) }
 	}
 	return nil
-}
-
-func findStall(r *trace.Reader) (int, error) {
-	i, stalled := r.Stalled()
-	if !stalled {
-		return 0, errors.New("no rank is waiting at the end of the recording, so it has no stall; name a time instead")
-	}
-	// The sample after it is the first to show that nothing moved.
-	return min(i+1, r.Len()-1), nil
-}
-
-func findMoment(r *trace.Reader, text string, when func(first, last time.Time) clock.Span) (int, error) {
-	first, last := r.Time(0), r.Time(r.Len()-1)
-	named := when(first, last)
-	// "--at 10s" should suit a recording of 10 s, whose last sample may be a little earlier.
-	slack := max(time.Second, last.Sub(r.Time(max(0, r.Len()-2))))
-	if named.From.Before(first.Add(-slack)) || named.From.After(last.Add(slack)) {
-		return 0, usageError("--at %s is outside the recording, which runs for %s from %s to %s", text,
-			last.Sub(first).Round(time.Second), first.Format(time.DateTime), last.Format(time.DateTime+" MST"))
-	}
-	if named.Length == 0 {
-		return r.Nearest(named.From), nil
-	}
-	return r.Find(named.From.Add(named.Length)), nil
 }
 
 // openTrace opens a recording, and warns if it is not whole.
@@ -91,7 +67,9 @@ func readMoment(c *cobra.Command, path string, at *timeFlag) (*inspect.Snapshot,
 func (f *timeFlag) read(c *cobra.Command, r *trace.Reader) (s *inspect.Snapshot, err error) {
 	var i int
 	if f.find != nil {
-		if i, err = f.find(r); err != nil {
+		if i, err = f.find(r); errors.Is(err, clock.ErrOutside) {
+			return nil, usageError("%w", err)
+		} else if err != nil {
 			return nil, err
 		}
 	} else if i = r.Final(); i < r.Len()-1 {

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mpistuck/inspect/trace"
-	"mpistuck/ui/internal/page"
+	"mpistuck/internal/words"
+	"mpistuck/ui/internal/launch"
 	"mpistuck/ui/internal/recording"
 	"mpistuck/ui/internal/watchdog"
 )
@@ -77,7 +78,7 @@ func recordCommand() *cobra.Command {
 		if err := checkInterval(flags.interval); err != nil {
 			return err
 		}
-		keepIgnoring()
+		launch.KeepIgnoring()
 		job, err := target.attach(c, args)
 		if err != nil {
 			return err
@@ -95,7 +96,7 @@ func recordCommand() *cobra.Command {
 		if f.Recorded == 0 {
 			return errors.New("interrupted before the first sample, so nothing was recorded")
 		}
-		note(c.ErrOrStderr(), "wrote %s to %s", page.Plural(f.Recorded, "sample"), flags.path)
+		note(c.ErrOrStderr(), "wrote %s to %s", words.Plural(f.Recorded, "sample"), flags.path)
 		return nil
 	}
 	return c

@@ -3,18 +3,13 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"os/exec"
-	"os/signal"
-	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
 	"mpistuck/ranks"
+	"mpistuck/ui/internal/launch"
 )
 
 func addProbeFlags(c *cobra.Command) *ranks.ProbeOptions {
@@ -57,7 +52,7 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 		if err := supervision.check(c); err != nil {
 			return err
 		}
-		program, err := findProgram(args[0])
+		program, err := launch.Find(args[0])
 		if err != nil {
 			return err
 		}
@@ -66,63 +61,13 @@ engine and RDMA queues. Input, output, signals and the exit status are the comma
 		if err != nil {
 			return err
 		}
-		command := launch{program, probed.Command, environmentWith(probed.Settings)}
+		command := launch.Command{Program: program, Args: probed.Command, Env: launch.EnvironmentWith(probed.Settings)}
 		if supervision.wanted() {
 			return supervise(c, command, supervision)
 		}
-		// Becoming the command is the surest way to pass on all that it gets and gives.
-		return command.start(syscall.Exec)
+		return command.Become()
 	}
 	return c
-}
-
-// launch is a command that is ready to run.
-type launch struct {
-	program   string
-	args, env []string
-}
-
-// ignoredSignals are those that mpistuck was started without, as by nohup.
-var ignoredSignals = slices.DeleteFunc([]os.Signal{syscall.SIGHUP, syscall.SIGINT}, func(s os.Signal) bool { return !signal.Ignored(s) })
-
-// keepIgnoring undoes the handlers that Main has set for those.
-func keepIgnoring() {
-	for _, ignored := range ignoredSignals {
-		signal.Ignore(ignored)
-	}
-}
-
-func (l launch) start(execute func(program string, args, env []string) error) error {
-	keepIgnoring()
-	err := execute(l.program, l.args, l.env)
-	if errors.Is(err, syscall.ENOEXEC) { // a script without "#!", which a shell would run too
-		err = execute("/bin/sh", append([]string{"sh", l.program}, l.args[1:]...), l.env)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot run %q: %w", l.args[0], err)
-	}
-	return nil
-}
-
-// environmentWith leaves mpistuck's own environment alone, to keep the probe out of its helpers.
-func environmentWith(settings []string) []string {
-	env := os.Environ()
-	for _, setting := range settings {
-		name, _, _ := strings.Cut(setting, "=")
-		env = append(slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, name+"=") }), setting)
-	}
-	return env
-}
-
-func findProgram(name string) (string, error) {
-	program, err := exec.LookPath(name)
-	switch {
-	case err == nil || errors.Is(err, exec.ErrDot):
-		return program, nil
-	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("cannot run %q: it was not found; check the name and PATH, or load your MPI's module", name)
-	}
-	return "", fmt.Errorf("cannot run %q: %w; check that it is an executable file", name, errors.Unwrap(err))
 }
 
 func envCommand() *cobra.Command {

@@ -2,15 +2,11 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"os"
-	"os/signal"
 	"slices"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"mpistuck/ui/internal/launch"
 	"mpistuck/ui/internal/recording"
 	"mpistuck/ui/internal/watchdog"
 )
@@ -53,7 +49,7 @@ func (f supervisionFlags) check(c *cobra.Command) error {
 
 // supervise runs a command as a child, and follows each job that it starts. Whatever goes wrong with
 // that, the command runs on.
-func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err error) {
+func supervise(c *cobra.Command, command launch.Command, flags supervisionFlags) (err error) {
 	s := &watchdog.Supervisor{Output: c.ErrOrStderr(), Note: noter(c), Interval: flags.record.interval, Events: !flags.record.noEvents}
 	if flags.watchdog.limit > 0 {
 		s.Options = flags.watchdog.options()
@@ -65,21 +61,11 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 		}
 		s.Traces = recording.NewFiles(writer, flags.record.path, int64(flags.record.maxSize), s.Note)
 	}
-	signals := make(chan os.Signal, len(relayedSignals))
-	signal.Notify(signals, relayedSignals...)
-	// A note to a closed pipe must not end mpistuck. The command gets its own SIGPIPE.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	bystander := newWitness()
-	var child *os.Process
-	err = command.start(func(program string, args, env []string) (err error) {
-		child, err = os.StartProcess(program, args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
-		return errors.Unwrap(err)
-	})
+	child, err := command.Start(s.Options != nil)
 	if err != nil {
 		s.Traces.Close()
 		return err
 	}
-	go relay(signals, child, bystander, s.Options != nil)
 	state, ended, err := s.Wait(c.Context(), child)
 	s.Traces.Close()
 	switch {
@@ -88,20 +74,5 @@ func supervise(c *cobra.Command, command launch, flags supervisionFlags) (err er
 	case err != nil:
 		return err
 	}
-	return exitAs(state)
-}
-
-// exitAs ends mpistuck as the command ended.
-func exitAs(state *os.ProcessState) error {
-	status, _ := state.Sys().(syscall.WaitStatus)
-	if !status.Signaled() {
-		return &exitError{status: status.ExitStatus()}
-	}
-	// A shell stops its script only if its child died of the signal. Of the others Go would print a stack.
-	if s := status.Signal(); s == syscall.SIGHUP || s == syscall.SIGINT || s == syscall.SIGTERM || s == syscall.SIGKILL {
-		signal.Reset(s)
-		_ = syscall.Kill(os.Getpid(), s)
-		time.Sleep(time.Second)
-	}
-	return &exitError{status: 128 + int(status.Signal())}
+	return &exitError{status: launch.EndAs(state)}
 }

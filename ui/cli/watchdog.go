@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mpistuck/ui/internal/launch"
 	"mpistuck/ui/internal/watchdog"
 )
 
@@ -84,7 +85,7 @@ func watchdogCommand() *cobra.Command {
 		if err := cmp.Or(checkInterval(*interval), flags.check("after")); err != nil {
 			return err
 		}
-		keepIgnoring()
+		launch.KeepIgnoring()
 		f := &watchdog.Follower{Note: noter(c), Interval: *interval, Dog: watchdog.New(flags.options(), *interval, c.ErrOrStderr(), noter(c))}
 		job, err := target.attach(c, args)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 func (d Detail) cqs(v *inspect.Verbs) []Line {
@@ -20,13 +21,13 @@ func (d Detail) cqs(v *inspect.Verbs) []Line {
 
 func (d Detail) cq(cq inspect.CQ) Line {
 	unknown := Faint.Of("?")
-	armed, waiting, completions, failed := Plain.Of("no"), unknown, Plain.Of(Count(cq.Completions)), Plain.Of(Count(cq.Errors))
-	taken, acked := Plain.Of(Count(cq.EventsTaken)), Plain.Of(Count(cq.EventsAcked))
+	armed, waiting, completions, failed := Plain.Of("no"), unknown, Plain.Of(words.Count(cq.Completions)), Plain.Of(words.Count(cq.Errors))
+	taken, acked := Plain.Of(words.Count(cq.EventsTaken)), Plain.Of(words.Count(cq.EventsAcked))
 	if cq.Armed {
 		armed = Accent.Of("YES" + when(cq.SolicitedOnly, ", solicited only"))
 	}
 	if cq.Waiting != nil {
-		waiting = Plain.Of(Count(*cq.Waiting))
+		waiting = Plain.Of(words.Count(*cq.Waiting))
 		if *cq.Waiting > 0 {
 			waiting.Tone = Warn
 		}
@@ -42,7 +43,7 @@ func (d Detail) cq(cq inspect.CQ) Line {
 	} else if !cq.HasChannel {
 		taken, acked = Faint.Of("-"), Faint.Of("-")
 	}
-	line := Row(Strong.Ofs("%d", cq.ID), Plain.Of(cq.Device), Plain.Of(Count(cq.Size)), armed, waiting, completions, failed, taken, acked)
+	line := Row(Strong.Ofs("%d", cq.ID), Plain.Of(cq.Device), Plain.Of(words.Count(cq.Size)), armed, waiting, completions, failed, taken, acked)
 	line.Object, line.Site = cq.ID, cq.Site
 	return line
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 // Probed counts the ranks that have the probe.
@@ -35,9 +36,9 @@ func Extent(s *inspect.Snapshot) string {
 	if probed := Probed(s); probed == 0 {
 		probe = "no probe"
 	} else if probed < len(s.Ranks) {
-		probe += " " + Count(probed)
+		probe += " " + words.Count(probed)
 	}
-	return fmt.Sprintf("%s on %s, %s", Plural(max(s.Job.Size, len(s.Ranks)), "rank"), Plural(len(hosts), "node"), probe)
+	return fmt.Sprintf("%s on %s, %s", words.Plural(max(s.Job.Size, len(s.Ranks)), "rank"), words.Plural(len(hosts), "node"), probe)
 }
 
 // ProbeHint is how to see more of a job that has no probe.
@@ -143,7 +144,7 @@ func Waits(waits []inspect.Wait, most int) []Line {
 // Groups is a table of the ranks that are at the same position.
 func Groups(groups []inspect.Group, most int) []Line {
 	return Table("ranks|count|state|in|at", groups, most, func(g inspect.Group) Line {
-		return Row(Strong.Of(Ranks(g.Ranks)), Plain.Of(Count(g.Ranks.Len())), Activity(g.Activity), Doing(g.Position), Plain.Of(g.Site.Place()))
+		return Row(Strong.Of(Ranks(g.Ranks)), Plain.Of(words.Count(g.Ranks.Len())), Activity(g.Activity), Doing(g.Position), Plain.Of(g.Site.Place()))
 	})
 }
 

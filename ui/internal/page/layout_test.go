@@ -15,6 +15,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/internal/seeded"
+	"mpistuck/internal/words"
 )
 
 func wantLines(t *testing.T, lines []Line, want ...string) {
@@ -30,8 +31,8 @@ func wantLines(t *testing.T, lines []Line, want ...string) {
 
 func TestWords(t *testing.T) {
 	for _, c := range [][2]string{
-		{Count(999), "999"}, {Count(-123456), "-123,456"}, {Plural(1, "rank"), "1 rank"}, {Plural(2000, "rank"), "2,000 ranks"},
-		{Bytes(1023), "1023 B"}, {Bytes(1536), "1.5 KiB"}, {Bytes(uint64(math.MaxUint64)), "16 EiB"},
+		{words.Count(999), "999"}, {words.Count(-123456), "-123,456"}, {words.Plural(1, "rank"), "1 rank"}, {words.Plural(2000, "rank"), "2,000 ranks"},
+		{words.Bytes(1023), "1023 B"}, {words.Bytes(1536), "1.5 KiB"}, {words.Bytes(uint64(math.MaxUint64)), "16 EiB"},
 		{Age(250 * time.Millisecond), "250ms"}, {Age(59600 * time.Millisecond), "1m00s"}, {Age(25*time.Hour + time.Minute), "25h01m"},
 		{Rate(0), "0/s"}, {Rate(999.9), "1k/s"}, {Rate(2.5e6), "2.5M/s"}, {Rate(3e9), "3G/s"},
 		{Ranks(inspect.NewRankSet(0, 2, 4, 6, 8, 9)), "0,2,4 +3"},

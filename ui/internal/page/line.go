@@ -9,6 +9,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/clean"
 )
 
@@ -263,7 +264,7 @@ func more(left int) []Line {
 	if left <= 0 {
 		return nil
 	}
-	return Note("... and %s more", Count(left))
+	return Note("... and %s more", words.Count(left))
 }
 
 // widestCell keeps one long name from pushing the other columns out of sight.

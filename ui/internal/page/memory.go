@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 const gaugeWidth = 20
@@ -16,11 +17,11 @@ func (d Detail) memory(v *inspect.Verbs) []Line {
 	if m.Count == 0 && m.Failures == 0 && len(m.InFlight) == 0 {
 		return nil
 	}
-	sum := Prose(Strong.Ofs("%s in %s", Bytes(m.Bytes), Plural(m.Count, "registration")),
-		Plain.Of(when(m.InUseBytes+m.IdleBytes > 0, fmt.Sprintf(": %s in use, %s idle", Bytes(m.InUseBytes), Bytes(m.IdleBytes)))),
-		Bad.Of(when(m.Failures > 0, "; "+Plural(m.Failures, "attempt")+" failed")))
+	sum := Prose(Strong.Ofs("%s in %s", words.Bytes(m.Bytes), words.Plural(m.Count, "registration")),
+		Plain.Of(when(m.InUseBytes+m.IdleBytes > 0, fmt.Sprintf(": %s in use, %s idle", words.Bytes(m.InUseBytes), words.Bytes(m.IdleBytes)))),
+		Bad.Of(when(m.Failures > 0, "; "+words.Plural(m.Failures, "attempt")+" failed")))
 	mrs := Table("MR|device|address|size|use|age|made at|access", m.MRs, d.Rows, func(mr inspect.MR) Line {
-		line := Row(Strong.Ofs("%d", mr.ID), Plain.Of(mr.Device), address(mr.Address), Plain.Of(Bytes(mr.Length)), Plain.Of(string(mr.Use)),
+		line := Row(Strong.Ofs("%d", mr.ID), Plain.Of(mr.Device), address(mr.Address), Plain.Of(words.Bytes(mr.Length)), Plain.Of(string(mr.Use)),
 			ageOf(d.Rank, mr.Created), Plain.Of(mr.Site.Place()), Faint.Of(commas(mr.Access...)))
 		line.Object, line.Site = mr.ID, mr.Site
 		return line
@@ -43,13 +44,13 @@ func (d Detail) memory(v *inspect.Verbs) []Line {
 func (d Detail) registration(r inspect.Registration) Line {
 	state := Warn.Ofs("under way for %s", Age(d.Rank.Age(r.Since)))
 	if r.Error != "" {
-		state = Bad.Of(commas("failed with "+r.Error, Plural(r.Attempts, "time"), "last "+Age(d.Rank.Age(cmp.Or(r.Last, r.Since)))+" ago",
+		state = Bad.Of(commas("failed with "+r.Error, words.Plural(r.Attempts, "time"), "last "+Age(d.Rank.Age(cmp.Or(r.Last, r.Since)))+" ago",
 			when(r.Limit != "", "over the "+string(r.Limit)+" limit"), when(r.Held, "held and retried"), when(r.Superseded, "registered since")))
 	}
 	if r.Superseded {
 		state.Tone = Faint
 	}
-	line := Item(Faint.Of("- "), Accent.Of("ibv_reg_mr"), Plain.Ofs(" of %s at %#x on %s, thread %d%s: ", Bytes(r.Length), r.Address, r.Device, r.Thread, At(r.Site)), state)
+	line := Item(Faint.Of("- "), Accent.Of("ibv_reg_mr"), Plain.Ofs(" of %s at %#x on %s, thread %d%s: ", words.Bytes(r.Length), r.Address, r.Device, r.Thread, words.At(r.Site)), state)
 	line.Site = r.Site
 	return line
 }
@@ -58,14 +59,14 @@ func limitText(limit int64) string {
 	if limit == inspect.Unlimited {
 		return "unlimited"
 	}
-	return Bytes(limit)
+	return words.Bytes(limit)
 }
 
 func limits(l *inspect.Limits) []Line {
 	if l == nil {
 		return nil
 	}
-	rows := []Line{Row(Plain.Of("memlock"), gauge(float64(l.Pinned), float64(l.MemlockSoft), gaugeWidth), Plain.Ofs("%s pinned of %s (%s)", Bytes(l.Pinned), limitText(l.MemlockSoft),
+	rows := []Line{Row(Plain.Of("memlock"), gauge(float64(l.Pinned), float64(l.MemlockSoft), gaugeWidth), Plain.Ofs("%s pinned of %s (%s)", words.Bytes(l.Pinned), limitText(l.MemlockSoft),
 		commas("hard: "+limitText(l.MemlockHard), when(l.MemlockExempt, "exempt"))))}
 	for _, budget := range l.Cgroups {
 		for _, use := range []struct {
@@ -105,7 +106,7 @@ func (d Detail) neighbours() []Line {
 		if r == d.Rank {
 			name = Strong.Ofs("rank %d ◀", r.Rank)
 		}
-		line := Row(name, Accent.Of(bar), Plain.Of(Bytes(m.Bytes)), Plain.Of(when(split, Bytes(m.InUseBytes))), Plain.Of(when(split, Bytes(m.IdleBytes))), Plain.Of(Count(m.Count)))
+		line := Row(name, Accent.Of(bar), Plain.Of(words.Bytes(m.Bytes)), Plain.Of(when(split, words.Bytes(m.InUseBytes))), Plain.Of(when(split, words.Bytes(m.IdleBytes))), Plain.Of(words.Count(m.Count)))
 		line.Link = Link{Rank: r.Rank, Layer: inspect.MemoryLayer}
 		return line
 	})
@@ -173,6 +174,6 @@ func addressLines(m *inspect.Memory) []Line {
 		return Row(Plain.Of(name), Accent.Of(string(rows[name])))
 	})
 	return append(lines, List(m.Overlaps, 8, func(o inspect.Overlap) Line {
-		return Prose(Warn.Ofs("%s and %s both hold the %s at %#x.", o.Devices[0], o.Devices[1], Bytes(o.Length), o.Address))
+		return Prose(Warn.Ofs("%s and %s both hold the %s at %#x.", o.Devices[0], o.Devices[1], words.Bytes(o.Length), o.Address))
 	})...)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 func (d Detail) mpi() []Line {
@@ -30,7 +31,7 @@ func (d Detail) mpi() []Line {
 func (d Detail) mpiFromOutside() []Line {
 	lines := d.seenCalls()
 	if at := d.Snapshot.Position(d.Rank); at.Call != "" && len(lines) == 0 && !d.Brief {
-		lines = []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(At(at.Site)))}
+		lines = []Line{Prose(Plain.Of("The stack shows "), Accent.Of(at.Call), Plain.Of(words.At(at.Site)))}
 	}
 	if d.Rank.MPI == nil {
 		return lines
@@ -53,9 +54,9 @@ func (d Detail) calls() []Line {
 		if t.Call.Waits == inspect.Polls {
 			verb = "polls with"
 		}
-		notes := commas(waitWords[t.Call.Waits], when(t.Call.Unknown > 0, Plural(t.Call.Unknown, "awaited request")+" not seen to start"))
+		notes := commas(waitWords[t.Call.Waits], when(t.Call.Unknown > 0, words.Plural(t.Call.Unknown, "awaited request")+" not seen to start"))
 		line := Prose(Plain.Ofs("Thread %d %s ", t.TID, verb), Accent.Of(t.Call.Name),
-			Plain.Ofs("%s for %s", At(t.Call.Site), Age(d.Rank.Age(t.Call.Since))), Faint.Of(when(notes != "", " ("+notes+")")))
+			Plain.Ofs("%s for %s", words.At(t.Call.Site), Age(d.Rank.Age(t.Call.Since))), Faint.Of(when(notes != "", " ("+notes+")")))
 		line.Object, line.Site = uint64(t.TID), t.Call.Site
 		lines = append(lines, line)
 	}
@@ -74,7 +75,7 @@ func (d Detail) shortComm(id inspect.CommID) string {
 	case comm.Name != "":
 		return comm.Name
 	}
-	return comm.Origin + At(comm.Site)
+	return comm.Origin + words.At(comm.Site)
 }
 
 // HasTag reports whether a request is one that is matched by tag.
@@ -91,7 +92,7 @@ func (d Detail) request(r inspect.Request) Line {
 	if r.Waiter != 0 {
 		tone = Accent
 	}
-	line := Row(tone.Of(cmp.Or(r.Call, string(r.Op))), Strong.Of(peer), Plain.Of(when(HasTag(r), inspect.TagName(r.Tag))), Plain.Of(when(r.Bytes >= 0, Bytes(r.Bytes))),
+	line := Row(tone.Of(cmp.Or(r.Call, string(r.Op))), Strong.Of(peer), Plain.Of(when(HasTag(r), inspect.TagName(r.Tag))), Plain.Of(when(r.Bytes >= 0, words.Bytes(r.Bytes))),
 		ageOf(d.Rank, r.Since), Plain.Of(r.Site.Place()), Plain.Of(d.shortComm(r.Comm)), Faint.Of(commas(
 			when(r.Waiter != 0, "awaited"), when(r.Op == inspect.Collective, fmt.Sprint("#", r.Ordinal)),
 			when(r.Synchronous, "synchronous"), when(r.Buffered, "buffered"), when(r.Cancelled, "cancelled"),
@@ -109,7 +110,7 @@ func (d Detail) comm(c inspect.CommState) Line {
 		last = c.Recent[len(c.Recent)-1]
 	}
 	line := Row(Plain.Of(d.shortComm(c.ID)+when(c.Freed, " (freed)")), Plain.Of(Ranks(d.Snapshot.Comms[c.ID].Members)),
-		Plain.Of(Count(c.Entered)), Plain.Of(last.Call+At(last.Site)))
+		Plain.Of(words.Count(c.Entered)), Plain.Of(last.Call+words.At(last.Site)))
 	line.Site = last.Site
 	return line
 }
@@ -125,10 +126,10 @@ func (d Detail) channel(c inspect.Channel) Line {
 		}
 		// The two ranks are read at different moments, so the difference holds only while both are still.
 		if sent := total(c.Sent); sent > taken && !peer.Trend.Progressed && !d.Rank.Trend.Progressed {
-			unreceived = Warn.Ofs("%s by rank %d", Count(sent-taken), c.Peer)
+			unreceived = Warn.Ofs("%s by rank %d", words.Count(sent-taken), c.Peer)
 		}
 	}
-	line := Row(Strong.Of(inspect.PeerName(c.Peer)), Plain.Of(Count(total(c.Sent))), Plain.Of(Count(total(c.Received))), unreceived, Plain.Of(d.shortComm(c.Comm)))
+	line := Row(Strong.Of(inspect.PeerName(c.Peer)), Plain.Of(words.Count(total(c.Sent))), Plain.Of(words.Count(total(c.Received))), unreceived, Plain.Of(d.shortComm(c.Comm)))
 	if c.Peer >= 0 {
 		line.Link = Link{Rank: c.Peer, Layer: inspect.MPILayer}
 	}

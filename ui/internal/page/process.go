@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 func (d Detail) process() []Line {
@@ -66,7 +67,7 @@ func (d Detail) variables(frames []inspect.FrameVariables, others Comparison) []
 			}
 			return Row(Plain.Of(r.Name), Faint.Of(r.Type), value, Warn.Of(alternatives(r.elsewhere)))
 		})
-		if block := Titled("Variables of "+f.Frame.Function+At(f.Frame), Indent(table, 2)); block != nil {
+		if block := Titled("Variables of "+f.Frame.Function+words.At(f.Frame), Indent(table, 2)); block != nil {
 			block[0].Site = f.Frame
 			blocks = append(blocks, block)
 		}
@@ -113,7 +114,7 @@ func (d Detail) sockets(sockets *inspect.Sockets) []Line {
 	}
 	queued := func(bytes uint64) Span {
 		if bytes > 0 {
-			return Warn.Of(Bytes(bytes))
+			return Warn.Of(words.Bytes(bytes))
 		}
 		return Faint.Of("0")
 	}
@@ -121,7 +122,7 @@ func (d Detail) sockets(sockets *inspect.Sockets) []Line {
 		return Row(Plain.Ofs("fd %d", s.FD), Plain.Of(s.Local), Plain.Of(s.Remote), Plain.Of(s.State), queued(s.Unsent), queued(s.Unread))
 	})
 	if sockets.Omitted > 0 && !d.Brief {
-		table = append(table, Note("%s with shorter queues not read.", Plural(sockets.Omitted, "socket"))...)
+		table = append(table, Note("%s with shorter queues not read.", words.Plural(sockets.Omitted, "socket"))...)
 	}
 	return table
 }
@@ -141,7 +142,7 @@ func (d Detail) seenCalls() []Line {
 		})...)
 	}
 	return Join(lines, Table("unexpected messages|from|tag|on", p.Unexpected, d.Rows, func(m inspect.Message) Line {
-		return Row(Warn.Of(Count(m.Count)), Plain.Of(inspect.PeerName(m.From)), Plain.Of(inspect.TagName(m.Tag)), Plain.Of(d.Snapshot.CommName(m.Comm)))
+		return Row(Warn.Of(words.Count(m.Count)), Plain.Of(inspect.PeerName(m.From)), Plain.Of(inspect.TagName(m.Tag)), Plain.Of(d.Snapshot.CommName(m.Comm)))
 	}))
 }
 

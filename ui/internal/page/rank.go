@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 // Detail lays out the layers of one rank.
@@ -157,8 +158,8 @@ func (d Detail) progress() []Line {
 		lines = []Line{Prose(Warn.Ofs("No communication completed in the %s that it was watched.", Age(trend.Quiet)))}
 	}
 	if mpi := d.Rank.MPI; mpi != nil && !d.Rank.FromOutside() {
-		lines = append(lines, Prose(Plain.Ofs("%s returned%s; %s completed.", Plural(mpi.Calls, "MPI call"),
-			when(trend.Known, " ("+Rate(trend.CallRate)+")"), Plural(mpi.Completed, "operation"))))
+		lines = append(lines, Prose(Plain.Ofs("%s returned%s; %s completed.", words.Plural(mpi.Calls, "MPI call"),
+			when(trend.Known, " ("+Rate(trend.CallRate)+")"), words.Plural(mpi.Completed, "operation"))))
 	}
 	for i := range d.Rank.Threads {
 		if t := &d.Rank.Threads[i]; t.Engine != nil || t.Polls > 0 || i == 0 && !d.Brief {
@@ -176,10 +177,10 @@ func (d Detail) engine(t *inspect.Thread) []Line {
 	if e := t.Engine; e != nil {
 		head.Spans = []Span{head.Spans[0], Plain.Of(" in "), Accent.Of(e.Name), Plain.Of(": "), d.engineState(t)}
 		body = []Line{Prose(Plain.Ofs("%s%s, of which %s achieved something%s",
-			Plural(e.Turns, "turn"), when(known, " ("+Rate(t.Trend.TurnRate)+")"), Count(e.Useful), when(known, " ("+Rate(t.Trend.UsefulRate)+")")))}
+			words.Plural(e.Turns, "turn"), when(known, " ("+Rate(t.Trend.TurnRate)+")"), words.Count(e.Useful), when(known, " ("+Rate(t.Trend.UsefulRate)+")")))}
 	}
 	if t.Polls > 0 {
-		body = append(body, Prose(Plain.Ofs("%s found nothing%s", Plural(t.Polls, "Test or Iprobe call"), when(known, " ("+Rate(t.Trend.PollRate)+")"))))
+		body = append(body, Prose(Plain.Ofs("%s found nothing%s", words.Plural(t.Polls, "Test or Iprobe call"), when(known, " ("+Rate(t.Trend.PollRate)+")"))))
 	}
 	if !d.Brief {
 		body = append(body, d.syscall(t.Syscall)...)

@@ -16,6 +16,7 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
 	"mpistuck/internal/rights"
+	"mpistuck/internal/words"
 )
 
 const (
@@ -103,7 +104,7 @@ func readRegular(path string) (Source, error) {
 	case !info.Mode().IsRegular() || info.Size() == 0:
 		return Source{}, errors.New("it is empty, or no regular file")
 	case info.Size() > largestSource:
-		return Source{}, errors.New("it is larger than " + Bytes(largestSource))
+		return Source{}, errors.New("it is larger than " + words.Bytes(largestSource))
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 // frameLine shows a function with its line, or else with its library.
@@ -84,7 +85,7 @@ type Tree struct {
 func (t Tree) Lines(roots []*inspect.StackNode) []Line {
 	t.branches(roots, "", 0, true)
 	if t.left > 0 {
-		return append(t.lines, Note("... and %s more branches", Count(t.left))...)
+		return append(t.lines, Note("... and %s more branches", words.Count(t.left))...)
 	}
 	return t.lines
 }

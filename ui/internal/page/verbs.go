@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
 
 func (d Detail) verbs(layer inspect.Layer) []Line {
@@ -33,10 +34,10 @@ func (d Detail) verbs(layer inspect.Layer) []Line {
 func missing(noun string, omitted, untracked int) []Line {
 	var lines []Line
 	if omitted > 0 {
-		lines = Note("... and %s that this summary leaves out", Plural(omitted, noun))
+		lines = Note("... and %s that this summary leaves out", words.Plural(omitted, noun))
 	}
 	if untracked > 0 {
-		lines = append(lines, Prose(Warn.Ofs("The probe had no room for %s.", Plural(untracked, noun))))
+		lines = append(lines, Prose(Warn.Ofs("The probe had no room for %s.", words.Plural(untracked, noun))))
 	}
 	return lines
 }
@@ -81,13 +82,13 @@ func qpInterest(qp inspect.QP) int {
 
 func (d Detail) verbsCall(call inspect.VerbsCall) Line {
 	line := Prose(Plain.Ofs("Thread %d is in ", call.Thread), Accent.Of(call.Name), Plain.Ofs("%s%s for %s",
-		when(call.Destroys != "", fmt.Sprintf(" on %s %d", call.Destroys, call.Object)), At(call.Site), Age(d.Rank.Age(call.Since))))
+		when(call.Destroys != "", fmt.Sprintf(" on %s %d", call.Destroys, call.Object)), words.At(call.Site), Age(d.Rank.Age(call.Since))))
 	line.Site, line.Link = call.Site, Link{d.Rank.Rank, inspect.StackLayer, uint64(call.Thread)}
 	return line
 }
 
 func (d Detail) event(e inspect.Event) Line {
-	line := Row(Warn.Ofs("%s %s", e.Source, e.Name), Plain.Ofs("%s %d", e.On, e.Object), Plain.Of(Count(e.Count)),
+	line := Row(Warn.Ofs("%s %s", e.Source, e.Name), Plain.Ofs("%s %d", e.On, e.Object), Plain.Of(words.Count(e.Count)),
 		ageOf(d.Rank, e.Taken), Plain.Ofs("%d", e.Thread), Plain.Of(e.Site.Place()))
 	line.Site = e.Site
 	return line
@@ -114,14 +115,14 @@ func (d Detail) depth(q inspect.WorkQueue, unobserved string) Span {
 		return Faint.Of("unobserved")
 	}
 	if q.Capacity == 0 {
-		return Plain.Of(Count(q.Outstanding))
+		return Plain.Of(words.Count(q.Outstanding))
 	}
 	return Plain.Ofs("%s %d/%d", gauge(float64(q.Outstanding), float64(q.Capacity), 5), q.Outstanding, q.Capacity)
 }
 
 func (d Detail) qpDetail(qp inspect.QP) []Line {
 	head := Prose(Strong.Ofs("QP %d on %s", qp.QPN, qp.Device), Faint.Ofs("  %s", commas(
-		when(qp.Site.Place() != "", "made"+At(qp.Site)),
+		when(qp.Site.Place() != "", "made"+words.At(qp.Site)),
 		when(qp.SendCQ != 0, fmt.Sprint("send CQ ", qp.SendCQ)), when(qp.RecvCQ != 0, fmt.Sprint("receive CQ ", qp.RecvCQ)),
 		when(qp.HasPSNs, fmt.Sprintf("next PSN %d out and %d in", qp.SendPSN, qp.RecvPSN)),
 		when(qp.Type == "RC" && qp.RNRRetry == 7, "RNR retries for ever"))))
@@ -145,14 +146,14 @@ func (d Detail) workRequests(noun string, q inspect.WorkQueue, most int) []Line 
 		if w.Signalled {
 			signalled = "yes"
 		}
-		return Row(Accent.Of(w.Opcode), Plain.Of(Bytes(w.Bytes)), ageOf(d.Rank, w.Posted), Plain.Of(when(noun == "send", signalled)),
+		return Row(Accent.Of(w.Opcode), Plain.Of(words.Bytes(w.Bytes)), ageOf(d.Rank, w.Posted), Plain.Of(when(noun == "send", signalled)),
 			address(w.Local), address(w.Remote), Faint.Ofs("%#x", w.WRID))
 	})
 	if left := q.Outstanding - len(shown); left > 0 {
-		lines = append(lines, Note("... and %s", Plural(left, "more "+noun))...)
+		lines = append(lines, Note("... and %s", words.Plural(left, "more "+noun))...)
 	}
 	if q.Refused > 0 {
-		lines = append(lines, Prose(Warn.Ofs("%s could not be posted.", Plural(q.Refused, noun))))
+		lines = append(lines, Prose(Warn.Ofs("%s could not be posted.", words.Plural(q.Refused, noun))))
 	}
 	return lines
 }
@@ -170,7 +171,7 @@ func (d Detail) failure(f inspect.FailedCompletion) Line {
 
 func cmID(id inspect.CMID) Line {
 	line := Row(Strong.Ofs("%d", id.ID), Plain.Of(id.State), Plain.Of(id.Local), Plain.Of(id.Peer), Plain.Of(when(id.QPN != 0, fmt.Sprint(id.QPN))),
-		Plain.Of(id.LastEvent), Warn.Of(commas(when(id.Destroying, "being destroyed"), when(id.Unacked > 0, Count(id.Unacked)+" un-acked"))))
+		Plain.Of(id.LastEvent), Warn.Of(commas(when(id.Destroying, "being destroyed"), when(id.Unacked > 0, words.Count(id.Unacked)+" un-acked"))))
 	line.Site = id.Site
 	return line
 }
@@ -188,9 +189,9 @@ func (d Detail) ports() []Line {
 		line := Prose(Strong.Ofs("Port %s:%d  ", p.Device, p.Number), state)
 		for _, c := range p.Counters {
 			if c.Trouble && c.Delta > 0 {
-				line.Spans = append(line.Spans, Warn.Ofs("; %s rose by %s", c.Name, Count(c.Delta)))
+				line.Spans = append(line.Spans, Warn.Ofs("; %s rose by %s", c.Name, words.Count(c.Delta)))
 			} else if c.Trouble {
-				line.Spans = append(line.Spans, Faint.Ofs("; %s %s", c.Name, Count(c.Value)))
+				line.Spans = append(line.Spans, Faint.Ofs("; %s %s", c.Name, words.Count(c.Value)))
 			}
 		}
 		line.Hang = 2

@@ -7,40 +7,8 @@ import (
 	"time"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 )
-
-type integer interface {
-	~int | ~int32 | ~int64 | ~uint32 | ~uint64
-}
-
-// Count writes a number with its thousands set apart.
-func Count[N integer](n N) string {
-	digits := fmt.Sprint(n)
-	for at := len(digits) - 3; at > 0 && digits[at-1] != '-'; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
-}
-
-// Plural writes "1 rank" or "2 ranks".
-func Plural[N integer](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return Count(n) + " " + noun
-}
-
-// Bytes writes a size in the largest unit that suits it.
-func Bytes[N integer](n N) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	size, units := float64(n)/1024, "KMGTPE"
-	for size >= 1024 {
-		size, units = size/1024, units[1:]
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[:1] + "iB"
-}
 
 // Age writes a duration as exactly as a person cares for.
 func Age(d time.Duration) string {
@@ -77,7 +45,7 @@ func Ranks(set inspect.RankSet) string {
 	if len(set) <= mostSpans {
 		return set.String()
 	}
-	return fmt.Sprintf("%s +%s", set[:mostSpans-1], Count(set[mostSpans-1:].Len()))
+	return fmt.Sprintf("%s +%s", set[:mostSpans-1], words.Count(set[mostSpans-1:].Len()))
 }
 
 // Activity is the word for what a rank does, in the tone that it deserves.
@@ -133,6 +101,3 @@ func commas(parts ...string) string {
 	}
 	return strings.Join(kept, ", ")
 }
-
-// At is " at file:line", or nothing if the place is not known.
-func At(f inspect.Frame) string { return when(f.Place() != "", " at "+f.Place()) }

@@ -9,6 +9,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -16,7 +17,7 @@ import (
 func Choose(ctx context.Context, jobs []inspect.Job) (*inspect.Job, error) {
 	c := &chooser{display: newDisplay(os.Getenv), menu: dialog{title: fmt.Sprintf("%d jobs are running", len(jobs))}}
 	for _, job := range jobs {
-		about := fmt.Sprintf("%s: %s of %s, under %s", job.Program, page.Plural(job.Size, "rank"), job.User, cmp.Or(job.Launcher, "no launcher"))
+		about := fmt.Sprintf("%s: %s of %s, under %s", job.Program, words.Plural(job.Size, "rank"), job.User, cmp.Or(job.Launcher, "no launcher"))
 		c.menu.choices = append(c.menu.choices, choice{name: job.ID, about: about})
 	}
 	if err := show(ctx, c); err != nil || !c.picked {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -12,10 +13,10 @@ const mostFacts = 50
 func (m *model) fillDiagnosis(b *box) {
 	title := []page.Span{page.Strong.Of("Diagnosis")}
 	if n := len(m.now.Findings); n > 1 {
-		title = append(title, page.Plain.Ofs(" %d of %s", m.finding+1, page.Count(n)), page.Faint.Of(" (n: next)"))
+		title = append(title, page.Plain.Ofs(" %d of %s", m.finding+1, words.Count(n)), page.Faint.Of(" (n: next)"))
 	}
 	if len(m.now.Unreachable) > 0 {
-		title = append(title, page.Bad.Ofs(" · %s did not answer", page.Plural(len(m.now.Unreachable), "node")))
+		title = append(title, page.Bad.Ofs(" · %s did not answer", words.Plural(len(m.now.Unreachable), "node")))
 	}
 	b.title, b.sheet = b.titled(title...), m.diagnosisSheet(textWidth(b.width))
 }

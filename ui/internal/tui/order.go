@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -25,7 +26,9 @@ var orders = []order{
 	{"CPU use", largestFirst(func(_ *moment, r *inspect.Rank) float64 { return cpuShare(r) }),
 		func(_ *moment, r *inspect.Rank) string { return fmt.Sprintf("%.0f%%", 100*cpuShare(r)) }},
 	{"registered memory", largestFirst(func(_ *moment, r *inspect.Rank) float64 { return float64(registered(r)) }),
-		func(_ *moment, r *inspect.Rank) string { return either(r.Verbs == nil, "?", page.Bytes(registered(r))) }},
+		func(_ *moment, r *inspect.Rank) string {
+			return either(r.Verbs == nil, "?", words.Bytes(registered(r)))
+		}},
 }
 
 func cpuShare(r *inspect.Rank) (share float64) {

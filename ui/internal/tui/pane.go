@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -115,7 +116,7 @@ func (m *model) subject(width int) page.Line {
 	}
 	at := m.now.position(m.now.index(m.rank))
 	doing := page.Doing(at)
-	name = name.Then(page.Gap(1), page.Activity(at.Activity), page.Plain.Of(either(doing.Width() > 0, " in ", "")), doing, page.Plain.Of(page.At(at.Site)))
+	name = name.Then(page.Gap(1), page.Activity(at.Activity), page.Plain.Of(either(doing.Width() > 0, " in ", "")), doing, page.Plain.Of(words.At(at.Site)))
 	if where := page.Row(page.Faint.Ofs("pid %d on %s", r.PID, r.Host).Cut(width / 2)); name.Width()+where.Width() < width {
 		return spread(name, where, width)
 	}

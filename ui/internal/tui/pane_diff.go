@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -89,24 +90,24 @@ func (now *moment) facts(r *inspect.Rank) []fact {
 	}
 	if mpi := r.MPI; mpi != nil {
 		if !r.FromOutside() {
-			counts = []string{page.Plural(mpi.Calls, "call"), page.Count(mpi.Completed) + " completed"}
+			counts = []string{words.Plural(mpi.Calls, "call"), words.Count(mpi.Completed) + " completed"}
 		}
 		for _, q := range mpi.Requests[:min(len(mpi.Requests), mostValues)] {
 			pending = append(pending, q.Call+either(page.HasTag(q), fmt.Sprintf(" peer %s tag %s", inspect.PeerName(q.Peer), inspect.TagName(q.Tag)), ""))
 		}
 		for _, c := range mpi.Comms[:min(len(mpi.Comms), mostValues)] {
-			collectives = append(collectives, page.Count(c.Entered)+" on "+strings.TrimPrefix(now.CommName(c.ID), "the "))
+			collectives = append(collectives, words.Count(c.Entered)+" on "+strings.TrimPrefix(now.CommName(c.ID), "the "))
 		}
 	}
 	if v := r.Verbs; v != nil && len(v.QPs)+len(v.CQs)+v.Memory.Count > 0 {
-		rdma = []string{page.Plural(len(v.QPs)+v.Omitted.QPs, "QP"), page.Plural(len(v.CQs)+v.Omitted.CQs, "CQ"), page.Bytes(v.Memory.Bytes) + " registered"}
+		rdma = []string{words.Plural(len(v.QPs)+v.Omitted.QPs, "QP"), words.Plural(len(v.CQs)+v.Omitted.CQs, "CQ"), words.Bytes(v.Memory.Bytes) + " registered"}
 		if !v.KernelOnly {
-			rdma = append(rdma, page.Plural(v.Completions, "completion"))
+			rdma = append(rdma, words.Plural(v.Completions, "completion"))
 		}
 	}
 	return []fact{
 		{"state", []string{string(at.Activity)}}, {"stack", stack[:min(len(stack), mostValues)]}, {"blocked in", syscall}, {"pending", pending},
-		{"collectives", collectives}, {"MPI", counts}, {"RDMA", rdma}, {"threads", []string{page.Count(len(r.Threads))}}, {"node", []string{r.Host}},
+		{"collectives", collectives}, {"MPI", counts}, {"RDMA", rdma}, {"threads", []string{words.Count(len(r.Threads))}}, {"node", []string{r.Host}},
 	}
 }
 

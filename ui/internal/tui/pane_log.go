@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -29,8 +30,8 @@ func (m *model) logSheet(width int) sheet {
 		return s
 	}
 	lines = page.Wrap(page.Join(lines, []page.Line{page.Prose(
-		page.Strong.Ofs("%s since the sample before", page.Plural(len(history.Operations), "event")),
-		page.Warn.Of(either(history.Lost > 0, "; "+page.Count(history.Lost)+" more were lost", "")))}), width)
+		page.Strong.Ofs("%s since the sample before", words.Plural(len(history.Operations), "event")),
+		page.Warn.Of(either(history.Lost > 0, "; "+words.Count(history.Lost)+" more were lost", "")))}), width)
 	return sheet{
 		rows:  len(lines) + len(history.Operations),
 		start: either(m.player.onEvent(), len(lines)+m.player.event, latest),

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -119,7 +120,7 @@ func (a *atlas) legend(width int) []page.Line {
 		if count == 0 {
 			continue
 		}
-		entry := page.Row(signs[s].tone.Of(signs[s].shape), page.Faint.Ofs(" %s: %s  ", signs[s].means, page.Count(count)))
+		entry := page.Row(signs[s].tone.Of(signs[s].shape), page.Faint.Ofs(" %s: %s  ", signs[s].means, words.Count(count)))
 		if last := &lines[len(lines)-1]; last.Width()+entry.Width()-2 <= width {
 			*last = last.Then(entry.Spans...)
 		} else {

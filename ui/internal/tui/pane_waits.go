@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -24,7 +25,7 @@ func (m *model) waitsSheet(width int) sheet {
 	lines, _ := m.drawWaits(nodes, width)
 	lines, start := m.drawWaits(nodes, width-lines[0].Spans[0].Width())
 	if left := len(g.Nodes) - len(nodes); left > 0 {
-		lines = append(lines, page.Note("... and %s more sets of ranks. Select a rank to draw the graph from there.", page.Count(left))...)
+		lines = append(lines, page.Note("... and %s more sets of ranks. Select a rank to draw the graph from there.", words.Count(left))...)
 	}
 	s := sheetOf(page.Join(lines, m.chain()), width)
 	s.start = start
@@ -73,7 +74,7 @@ func (m *model) drawWaits(nodes []int, width int) ([]page.Line, int) {
 			}
 		}
 		if left := len(g.Edges[node]) - mostEdges; left > 0 {
-			lines = append(lines, page.Row(page.Faint.Ofs("    ... and %s", page.Plural(left, "more wait"))))
+			lines = append(lines, page.Row(page.Faint.Ofs("    ... and %s", words.Plural(left, "more wait"))))
 		}
 	}
 	var arrows []page.Arrow
@@ -128,7 +129,7 @@ func (m *model) nodeLine(ranks inspect.RankSet) page.Line {
 	if _, waits := m.now.graph.Home(rank); waits || ranks.Len() > 1 && len(ranks.Without(m.now.groups[m.now.groupOf[index]].Ranks)) > 0 {
 		return line
 	}
-	return line.Then(page.Gap(2), page.Activity(at.Activity), page.Gap(1), page.Doing(at), page.Plain.Of(page.At(at.Site)))
+	return line.Then(page.Gap(2), page.Activity(at.Activity), page.Gap(1), page.Doing(at), page.Plain.Of(words.At(at.Site)))
 }
 
 func (m *model) waitLine(w inspect.Wait) page.Line {

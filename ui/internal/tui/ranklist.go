@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -143,10 +144,10 @@ func (m *model) fillRanks(b *box) {
 	l := &m.list
 	title := []page.Span{page.Strong.Of("Ranks"), page.Faint.Ofs(" by %s", orders[l.order].name)}
 	if l.filter != "" {
-		title = append(title, page.Warn.Ofs(" · /%s", l.filter).Cut(24), page.Plain.Ofs(": %s of %s", page.Count(l.all().Len()), page.Count(len(m.now.Ranks))))
+		title = append(title, page.Warn.Ofs(" · /%s", l.filter).Cut(24), page.Plain.Ofs(": %s of %s", words.Count(l.all().Len()), words.Count(len(m.now.Ranks))))
 	}
 	if len(l.marked) > 0 {
-		title = append(title, page.Accent.Ofs(" · %s marked", page.Count(l.marked.Len())))
+		title = append(title, page.Accent.Ofs(" · %s marked", words.Count(l.marked.Len())))
 	}
 	b.title, b.marked = b.titled(title...), l.at >= 0
 	if len(l.rows) == 0 {
@@ -203,7 +204,7 @@ func (m *model) rankCells(row listRow, width int, place func(inspect.Frame) page
 		return page.Row(name, page.Activity(at.Activity), page.Doing(at).Cut(width/3), place(at.Site))
 	}
 	if row.member == head {
-		name, count := page.Strong.Of(page.Ranks(group.ranks)).Cut(width/3), page.Faint.Of(page.Plural(len(group.members), "rank"))
+		name, count := page.Strong.Of(page.Ranks(group.ranks)).Cut(width/3), page.Faint.Of(words.Plural(len(group.members), "rank"))
 		if group.key.host != "" {
 			return page.Row(page.Strong.Of(group.key.host).Cut(width/3), page.Span{}, page.Plain.Of(page.Ranks(group.ranks)), page.Span{}, count)
 		}

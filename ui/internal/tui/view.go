@@ -8,6 +8,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"mpistuck/inspect"
+	"mpistuck/internal/words"
 	"mpistuck/ui/internal/page"
 )
 
@@ -81,7 +82,7 @@ func (m *model) status() page.Line {
 	var line page.Line
 	word := func(span page.Span) { line = line.Then(span, page.Gap(1)) }
 	if held := m.now.held; len(held) > 0 && !m.now.ended() {
-		word(page.Warn.Ofs("%s HELD", page.Count(held.Len())))
+		word(page.Warn.Ofs("%s HELD", words.Count(held.Len())))
 	}
 	switch l := m.live; {
 	case l == nil:

@@ -1,0 +1,184 @@
+// Package ompi reads the pending sends and receives of an Open MPI rank from its memory, without
+// stopping it. Only the ob1 PML keeps them where they can be found.
+package ompi
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"mpistuck/inspect"
+	"mpistuck/ranks/internal/code/space"
+)
+
+// Rank is one reading of a rank's library.
+type Rank struct {
+	reader
+	Phase inspect.Phase
+	// NoQueues says why the rest is missing, although communicators can be looked up.
+	NoQueues   error
+	Requests   []Request // receives before sends
+	Unexpected []Message
+	Omitted    int    // unexpected messages that are not listed
+	Torn       bool   // the queues did not make sense throughout, as when they change during the reading
+	Traffic    uint64 // changes whenever a message is sent or arrives
+
+	listClass uint64
+	table     []uint64 // the communicators, MPI_COMM_WORLD first
+	comms     map[uint64]*Communicator
+}
+
+// Request is a pending send, receive or blocking probe.
+type Request struct {
+	inspect.Request
+	On       *Communicator
+	Address  uint64
+	Sequence uint64 // tells it from others that had the same address
+	Matched  bool   // of a receive
+	// Sync is where on its stack a thread that waits for several requests keeps its count, or 0.
+	Sync uint64
+}
+
+// Message is some unexpected messages with one envelope.
+type Message struct {
+	On               *Communicator
+	From, Tag, Count int
+}
+
+// IsInternal reports whether a tag is one that the library uses to carry out a collective.
+func IsInternal(tag int) bool { return tag < inspect.AnyTag }
+
+// Values of mpi.h.
+const (
+	AnySource = -1
+	ProcNull  = -2
+)
+
+// Version returns the version of a library if it is Open MPI's, and otherwise "".
+func Version(library space.Library) string { return library.Text("ompi_version_string") }
+
+// phases are the values of ompi_mpi_state.
+var phases = []inspect.Phase{inspect.NotStarted, inspect.Initializing, inspect.Initialized, inspect.Finalizing, inspect.Finalizing, inspect.Finalized}
+
+// ErrOtherPML is the NoQueues of a rank that does not use ob1.
+var ErrOtherPML = errors.New("the job uses a PML other than ob1, such as ucx or cm, which keeps its requests out of sight")
+
+var seed = maphash.MakeSeed()
+
+// Read reads a rank that has that Open MPI library loaded.
+func (t *Types) Read(library space.Library, memory Memory) (*Rank, error) {
+	types, err := t.of(library)
+	if err != nil {
+		return nil, err
+	}
+	return read(types, library.Variable, memory)
+}
+
+func read(types *layout, variable func(name string) uint64, memory Memory) (*Rank, error) {
+	r := &Rank{reader: reader{layout: types, memory: memory, classes: map[uint64]class{}}, comms: map[uint64]*Communicator{}}
+	if err := r.checkSizes(variable); err != nil {
+		return nil, err
+	}
+	state := r.number(variable("ompi_mpi_state"), 4)
+	if variable("ompi_mpi_state") == 0 || state >= uint64(len(phases)) {
+		return nil, errors.New("this Open MPI does not keep its state as versions 4 and 5 do")
+	}
+	// A program that uses only sessions never calls MPI_Init.
+	receives := variable("mca_pml_base_recv_requests")
+	usesOb1 := r.class(r.get(receives, "opal_free_list_t.fl_frag_class")).name == receiveClass
+	if r.Phase = phases[state]; r.Phase == inspect.NotStarted && r.get(variable("ompi_mpi_communicators"), "opal_pointer_array_t.size") != 0 {
+		return nil, errors.New("the program uses MPI sessions, and has no MPI_COMM_WORLD")
+	}
+	if r.Phase != inspect.Initialized && r.Phase != inspect.Finalizing {
+		return r, nil
+	}
+	if r.readTable(variable("ompi_mpi_communicators")); !usesOb1 && r.Phase == inspect.Initialized {
+		r.NoQueues = ErrOtherPML
+	} else if usesOb1 {
+		r.readRequests(variable("mca_pml_base_send_requests"), receives)
+	} else {
+		r.NoQueues = errors.New("the rank is in MPI_Finalize, and has no queues of ob1")
+	}
+	return r, nil
+}
+
+// checkSizes holds the types against the sizes that the running library gives its own classes.
+func (r *Rank) checkSizes(variable func(name string) uint64) error {
+	for _, name := range []string{"ompi_communicator_t", "ompi_group_t", "mca_pml_base_send_request_t", "mca_pml_base_recv_request_t"} {
+		if found := r.class(variable(name + "_class")); found != (class{name, r.Members[name].Size}) {
+			return fmt.Errorf("the types that were found are of another build of Open MPI: %s has %d bytes in them, and %d in the rank", name, r.Members[name].Size, found.size)
+		}
+	}
+	return nil
+}
+
+func (r *Rank) readRequests(sends, receives uint64) {
+	r.listClass = r.get(r.at(receives, "opal_free_list_t.fl_allocations"), "opal_object_t.obj_class")
+	q := queues{envelopes: map[envelope]int{}}
+	q.traffic.SetSeed(seed)
+	for _, comm := range r.table {
+		r.readQueues(comm, &q)
+	}
+	posted := map[uint64]bool{}
+	for _, address := range q.posted {
+		if posted[address] = true; r.isPending(address) {
+			r.addReceive(address, false)
+		}
+	}
+	for address := range r.elements(receives) {
+		if !posted[address] && r.isPending(address) {
+			r.addReceive(address, !q.misread)
+		}
+	}
+	slices.SortStableFunc(r.Requests, func(a, b Request) int {
+		return cmp.Or(cmp.Compare(a.Comm, b.Comm), cmp.Compare(a.Sequence, b.Sequence))
+	})
+	for address := range r.elements(sends) {
+		if r.isPending(address) {
+			r.addSend(address)
+		}
+	}
+	r.Traffic, r.Torn = q.traffic.Sum64(), q.misread || r.steps > mostSteps
+}
+
+// completed is REQUEST_COMPLETED. Before that, req_complete is 0 or points to a waiter.
+const completed = 1
+
+func (r *Rank) isPending(request uint64) bool {
+	return r.is(request, "ompi_request_t.req_state", "OMPI_REQUEST_ACTIVE") && r.get(request, "ompi_request_t.req_complete") != completed &&
+		r.Communicator(r.get(request, "mca_pml_base_request_t.req_comm")) != nil
+}
+
+func (r *Rank) request(address uint64, op inspect.Op, call string) Request {
+	comm := r.Communicator(r.get(address, "mca_pml_base_request_t.req_comm"))
+	q := Request{
+		Request: inspect.Request{Op: op, Call: call, Comm: comm.ID, Peer: inspect.AnyRank, Tag: r.int(address, "mca_pml_base_request_t.req_tag")},
+		On:      comm, Address: address, Sequence: r.get(address, "mca_pml_base_request_t.req_sequence"), Sync: r.get(address, "ompi_request_t.req_complete"),
+	}
+	if peer := r.int(address, "mca_pml_base_request_t.req_peer"); peer != AnySource {
+		q.Peer = comm.WorldRank(peer)
+	}
+	return q
+}
+
+func (r *Rank) addReceive(address uint64, matched bool) {
+	q := r.request(address, inspect.Probe, "a probe")
+	if r.is(address, "mca_pml_base_request_t.req_type", "MCA_PML_REQUEST_RECV") {
+		size := r.get(r.get(address, "mca_pml_base_request_t.req_datatype"), "opal_datatype_t.size")
+		q.Op, q.Call, q.Bytes = inspect.Recv, "a receive", int64(size*r.get(address, "mca_pml_base_request_t.req_count"))
+	}
+	if q.Matched = matched; matched && q.Peer == inspect.AnyRank {
+		q.Peer = q.On.WorldRank(r.int(address, "ompi_request_t.req_status.MPI_SOURCE"))
+	}
+	r.Requests = append(r.Requests, q)
+}
+
+func (r *Rank) addSend(address uint64) {
+	const mode = "mca_pml_base_send_request_t.req_send_mode"
+	q := r.request(address, inspect.Send, "a send")
+	q.Bytes = int64(r.get(address, "mca_pml_base_send_request_t.req_bytes_packed"))
+	q.Synchronous, q.Buffered = r.is(address, mode, "MCA_PML_BASE_SEND_SYNCHRONOUS"), r.is(address, mode, "MCA_PML_BASE_SEND_BUFFERED")
+	r.Requests = append(r.Requests, q)
+}
