@@ -91,7 +91,7 @@ func (m *model) askHold() {
 
 func (m *model) resume() tea.Cmd {
 	ranks, actor := m.now.held.Union(m.acting.holding), m.options.Actor
-	if marked := common(ranks, m.list.marked); len(marked) > 0 {
+	if marked := ranks.Intersect(m.list.marked); len(marked) > 0 {
 		ranks = marked
 	}
 	if len(ranks) == 0 {

@@ -147,8 +147,6 @@ func (c *memo[K, V]) get(key K, build func() V) V {
 
 func one(rank int) inspect.RankSet { return inspect.NewRankSet(rank) }
 
-func common(a, b inspect.RankSet) inspect.RankSet { return a.Without(a.Without(b)) }
-
 func clamp(n, least, most int) int { return max(least, min(n, most)) }
 
 // either returns the first value if the condition holds, and otherwise the second.

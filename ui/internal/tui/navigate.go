@@ -101,7 +101,7 @@ func (now *moment) awaited(rank int) (int, *inspect.Wait) {
 		for _, edge := range now.graph.Edges[node] {
 			wait := edge.Wait
 			// Many waits of one kind are one edge, and only the rank's requests tell its own peer.
-			if peers := common(wait.To, awaitedPeers(now.Rank(rank))); len(peers) > 0 && wait.From.Len() > 1 {
+			if peers := wait.To.Intersect(awaitedPeers(now.Rank(rank))); len(peers) > 0 && wait.From.Len() > 1 {
 				wait.To = peers
 			}
 			if others := wait.To.Without(one(rank)); len(others) > 0 {

@@ -86,7 +86,7 @@ func (now *moment) signOf(rank int) sign {
 func newAtlas(now *moment) atlas {
 	hosts := slices.Clone(now.hosts)
 	for _, lost := range now.Unreachable {
-		if ranks := common(lost.Ranks, inspect.RankSet{{Last: now.Job.Size - 1}}).Without(now.seen); len(ranks) > 0 {
+		if ranks := lost.Ranks.Intersect(inspect.RankSet{{Last: now.Job.Size - 1}}).Without(now.seen); len(ranks) > 0 {
 			hosts = append(hosts, host{lost.Host, ranks})
 		}
 	}

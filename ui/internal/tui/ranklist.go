@@ -118,7 +118,7 @@ func (m *model) selectRow(row int) {
 
 // foremost returns the rank to look at among some.
 func (now *moment) foremost(ranks inspect.RankSet) int {
-	if culprits := common(ranks, now.culprits); len(culprits) > 0 {
+	if culprits := ranks.Intersect(now.culprits); len(culprits) > 0 {
 		return culprits[0].First
 	}
 	return ranks[0].First
@@ -188,10 +188,10 @@ func (m *model) rankRows(rows []listRow, width int) []page.Line {
 		if row.member != head {
 			ranks, fold = one(m.now.Ranks[group.members[row.member]].Rank), " "
 		}
-		marked := common(ranks, m.list.marked).Len()
+		marked := ranks.Intersect(m.list.marked).Len()
 		lines[i] = lines[i].After(
 			page.Accent.Of(either(marked == 0, " ", either(marked == ranks.Len(), "●", "○"))),
-			page.Bad.Of(either(len(common(ranks, m.now.culprits)) > 0, "✖", " ")),
+			page.Bad.Of(either(len(ranks.Intersect(m.now.culprits)) > 0, "✖", " ")),
 			page.Faint.Of(fold+" "))
 	}
 	return lines

@@ -73,7 +73,7 @@ func (f *Fleet) account(ctx context.Context, s *inspect.Snapshot, missing []insp
 	s.Job.Ended = len(s.Ranks) > 0 && !slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return !r.State.Dead() })
 	var unknown []inspect.Unreachable
 	claim := func(node inspect.Unreachable) {
-		if node.Ranks = node.Ranks.Without(node.Ranks.Without(unseen)); len(node.Ranks) > 0 {
+		if node.Ranks = node.Ranks.Intersect(unseen); len(node.Ranks) > 0 {
 			s.Unreachable, unseen = append(s.Unreachable, node), unseen.Without(node.Ranks)
 		}
 	}

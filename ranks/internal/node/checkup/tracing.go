@@ -2,6 +2,8 @@ package checkup
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"strconv"
@@ -9,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mpistuck/ranks/internal/node/sampler"
 	"mpistuck/ranks/internal/proc/task"
 )
 
@@ -69,18 +70,20 @@ func tryTracing(ctx context.Context) []Result {
 	defer func() { _, _ = input.Close(), child.Wait() }()
 	_, _ = input.Write([]byte{'\n'}) // once this has come back, it has started
 	_, _ = output.Read(make([]byte, 1))
-	if err := readOnce(ctx, child.Process.Pid); err != nil {
+	if err := readOnce(child.Process.Pid); err != nil {
 		return one(Failed, "a child process's memory cannot be read: "+err.Error(), "in a container, grant CAP_SYS_PTRACE; otherwise ask which security policy forbids ptrace")
 	}
 	return nil
 }
 
-func readOnce(ctx context.Context, pid int) error {
-	stat, err := task.ID{PID: pid, TID: pid}.Stat()
-	if err != nil {
-		return err
+func readOnce(pid int) error {
+	id := task.ID{PID: pid, TID: pid}
+	stat, err := id.Stat()
+	if err == nil {
+		_, err = id.ReadMemory(stat.StackStart, make([]byte, 1))
 	}
-	s := sampler.New()
-	defer s.Close()
-	return s.ReadMemory(ctx, pid, stat.StackStart, make([]byte, 1))
+	if errors.Is(err, fs.ErrPermission) {
+		return id.ExplainDenial()
+	}
+	return err
 }

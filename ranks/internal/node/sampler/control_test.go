@@ -215,19 +215,3 @@ func TestWakePoll(t *testing.T) {
 		})
 	}
 }
-
-func TestReadMemory(t *testing.T) {
-	s := start(t, build(t, "waits.c"))
-	mutex := named(t, s.asleep(), "mutex").Syscall.Lock.Address
-	word := make([]byte, 4)
-	if err := s.ReadMemory(patient(t), s.PID, mutex, word); err != nil || word[0] != 2 {
-		t.Errorf("a contended mutex reads as %v, %v", word, err)
-	}
-	if err := s.ReadMemory(patient(t), s.PID, 8, word); !errors.Is(err, syscall.EFAULT) {
-		t.Errorf("at a wild address: %v", err)
-	}
-	s.Kill()
-	if err := s.ReadMemory(patient(t), s.PID, mutex, word); !errors.Is(err, ErrGone) {
-		t.Errorf("after its end: %v", err)
-	}
-}

@@ -3,7 +3,6 @@ package sampler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -27,7 +26,7 @@ type Sampler struct {
 // target is what is remembered of a process from one sample to the next.
 type target struct {
 	// One guard for each thing that can block on its own.
-	surveying, inspecting, locating, reading, examining, moving deadline.Guard
+	surveying, inspecting, locating, examining, moving deadline.Guard
 
 	held       atomic.Bool
 	stepping   atomic.Bool
@@ -78,27 +77,4 @@ func (s *Sampler) Sample(ctx context.Context, pid int) (*Process, error) {
 		err = look.run(ctx)
 	}
 	return look.process(err), nil
-}
-
-// ReadMemory fills all of buf from a process, or fails. It returns when ctx ends at the latest, and
-// does not touch buf after that.
-func (s *Sampler) ReadMemory(ctx context.Context, pid int, address uint64, buf []byte) error {
-	t := s.target(pid)
-	thread := task.ID{PID: pid, TID: pid}
-	if last := t.survey.Load(); last != nil {
-		thread = last.living()
-	}
-	data, err := deadline.Guarded(ctx, &t.reading, func() ([]byte, error) {
-		data := make([]byte, len(buf))
-		n, err := thread.ReadMemory(address, data)
-		if err == nil && n < len(data) {
-			err = errors.New("the mapping ends before that")
-		}
-		return data, explain(thread, err)
-	})
-	if err != nil {
-		return fmt.Errorf("reading %d bytes at %#x of pid %d: %w", len(buf), address, pid, err)
-	}
-	copy(buf, data)
-	return nil
 }
