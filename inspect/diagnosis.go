@@ -31,6 +31,16 @@ type Finding struct {
 	Advice   string   // what to change
 	Remedies []Remedy // the default first; signal and abort are always possible and not listed
 	Cause    *Cause   // what holds the culprits up outside MPI, if that is known
+	Origin   *OwnLine // the line to open first; nil if the culprits show none of the user's code
+}
+
+// OwnLine is a place in the user's own code.
+type OwnLine struct {
+	Ranks RankSet
+	Frame Frame
+	API   string // the library's function that is called there, if any
+	// Skipped is set where the ranks have left that call out.
+	Skipped bool
 }
 
 // Cause is what lies behind a Finding, outside MPI.

@@ -29,7 +29,8 @@ type Operation struct {
 	Layer  Layer     // MPILayer or RDMALayer
 	Name   string    // such as "MPI_Send", "RDMA write" or "send completion"
 	Ends   bool
-	Object uint64 // the thread, or the id of the QP or SRQ
+	Stack  StackID // where an MPI call was made; often only its innermost frame
+	Object uint64  // the thread, or the id of the QP or SRQ
 	// AfterLoss marks a rank's first operation after some were lost, such as the ends of those under way.
 	AfterLoss bool
 

@@ -21,6 +21,14 @@ type MPI struct {
 	Ledger    []Channel
 	// Inexact says why Requests, Comms or Ledger may be incomplete. Nothing is proven from them then.
 	Inexact string
+	// Exception is the uncaught one that has ended a Python script.
+	Exception *Exception
+}
+
+// Exception is an error that a program's language throws.
+type Exception struct {
+	Type, Message string
+	Stack         StackID // where it was thrown; 0 if unknown
 }
 
 // Phase is where a rank is between MPI_Init and MPI_Finalize.
@@ -41,6 +49,8 @@ type Call struct {
 	Site  Frame // where the program made it
 	Since Stamp
 	Waits WaitMode
+	// Indirect is set if a library made the call, and Site is where the program called that.
+	Indirect bool
 	// Unknown counts the awaited requests that the probe did not see being started.
 	Unknown int
 }
@@ -94,6 +104,7 @@ type Request struct {
 	Op     Op
 	Call   string // the call that started it
 	Site   Frame
+	Stack  StackID // from which it was started, if a library did that
 	Since  Stamp
 	Comm   CommID // 0 if the communicator is unknown
 	Peer   int    // for a collective, the root
@@ -119,6 +130,7 @@ type Comm struct {
 	Name   string // given by the program, if at all
 	Origin string // the call that made it
 	Site   Frame
+	Serial int // from 1, if that place has made several of that name with the same members
 	// Members are its world ranks. An intercommunicator has both groups here.
 	Members RankSet
 	// Side is one of an intercommunicator's two groups: the one with the lowest world rank.
@@ -138,20 +150,34 @@ const (
 	File      CommKind = "file"
 )
 
-// CommName is what to call a communicator in a sentence.
+// CommName is what to call a communicator in a sentence. No two have the same.
 func (s *Snapshot) CommName(id CommID) string {
 	comm, known := s.Comms[id]
+	made := comm.Origin
+	if comm.Site.Place() != "" {
+		made += " at " + comm.Site.Place()
+	}
+	members := comm.Members.Phrase()
+	if comm.Foreign {
+		members = "members unknown"
+	}
+	if comm.Serial > 0 {
+		members = "no. " + strconv.Itoa(comm.Serial) + ", " + members
+	}
 	switch {
 	case !known:
 		return "an unknown communicator"
-	case comm.Name != "" && comm.Kind == File:
-		return "the file " + comm.Name
-	case comm.Name != "":
+	case comm.Name == "":
+		return "the " + string(comm.Kind) + " from " + made + " (" + members + ")"
+	case comm.Name == "MPI_COMM_WORLD" || comm.Site == Frame{} && comm.Serial == 0 && len(comm.Members) == 0:
 		return comm.Name
-	case comm.Site.Place() != "":
-		return "the " + string(comm.Kind) + " from " + comm.Origin + " at " + comm.Site.Place()
+	case comm.Kind == File:
+		comm.Name = "the file " + comm.Name
 	}
-	return "the " + string(comm.Kind) + " from " + comm.Origin
+	if comm.Site == (Frame{}) || comm.Name == "MPI_COMM_SELF" {
+		return comm.Name + " (" + members + ")"
+	}
+	return comm.Name + " (" + made + ", " + members + ")"
 }
 
 // CommState is one rank's place in the order of a communicator's collectives.
@@ -160,6 +186,17 @@ type CommState struct {
 	Entered uint64           // how many collectives it has started
 	Recent  []CollectiveCall // the latest, oldest first; the last is number Entered
 	Freed   bool
+	// Callers has all its collectives by where they were called from, in the order of their first. It is
+	// nil while the rank is on the move, and where the probe could not count them all.
+	Callers []Caller
+}
+
+// Caller is the collectives that a rank has made on a communicator from one calling context.
+type Caller struct {
+	Call        string
+	Stack       StackID
+	Count       uint64
+	First, Last uint64 // their numbers on the communicator
 }
 
 // CollectiveCall is one collective as one rank called it.
@@ -168,6 +205,7 @@ type CollectiveCall struct {
 	Root  int
 	Bytes int64 // -1 where ranks may rightly differ
 	Site  Frame
+	Stack StackID // from which it was called
 }
 
 // Channel is one rank's half of the ledger for one peer on one communicator. The sender's Sent less
@@ -189,9 +227,10 @@ func (c Channel) Compare(other Channel) int {
 type Tally struct {
 	Bucket  int
 	Count   uint64
-	Sum     uint64 // of the tags
-	Squares uint64 // of the tags, modulo 2⁶⁴
-	Site    Frame  // of the latest send
+	Sum     uint64  // of the tags
+	Squares uint64  // of the tags, modulo 2⁶⁴
+	Site    Frame   // of the latest send
+	Stack   StackID // of that send, if a library made it
 }
 
 // TagBucket is the bucket of a tag. The probe computes the same.

@@ -56,17 +56,20 @@ func (f Frame) Origin() Origin {
 	return libraryOrigins[name]
 }
 
-// MPICall returns the outermost MPI call on the stack, and the program's frame that made it. Outside
-// MPI the name is empty, and the frame is the program's innermost. Where MPI has called back into the
-// program, only the callback counts.
+// MPICall returns the outermost MPI call on the stack, and the program's frame that made it: the
+// user's own, if that has a line. Outside MPI the name is empty, and the frame is the program's innermost.
+// Where MPI has called back into the program, only the callback counts.
 func (s Stack) MPICall() (name string, site Frame) {
 	name, from := s.outermostCall()
 	if callback := s.callback(from); callback >= 0 {
 		return Stack{Frames: s.Frames[:callback+1]}.MPICall()
 	}
 	frames := s.Frames[from:]
+	if own := slices.IndexFunc(frames, func(f Frame) bool { return f.Line > 0 && f.IsOwn() }); own >= 0 {
+		return name, frames[own]
+	}
 	for i, f := range frames {
-		if f.Origin() != ProgramCode || f.Function == "_start" {
+		if f.Origin() != ProgramCode || f.Function == "_start" || f.IsInterpreter() {
 			continue
 		}
 		// A frame with a line says more than a stripped one that it called.
@@ -84,7 +87,7 @@ func (s Stack) MPICall() (name string, site Frame) {
 func (s Stack) outermostCall() (name string, caller int) {
 	for i, f := range s.Frames {
 		call := mpiCallName(f)
-		if call != "" && (f.Origin() != ProgramCode || strings.HasPrefix(f.Function, "PMPI_") || f.Function == call && f.Line == 0) {
+		if call != "" && (f.Origin() != ProgramCode || strings.HasPrefix(f.Function, "PMPI_") || f.Function == call && (f.Line == 0 || call == name)) {
 			name, caller = call, i+1
 		}
 	}

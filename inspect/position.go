@@ -10,6 +10,7 @@ type Position struct {
 	Activity Activity
 	Call     string // the MPI call, or empty outside MPI
 	Site     Frame  // the program's frame that made the call, or else its innermost
+	API      string // the library's function that is called there, where that is not the MPI call itself
 }
 
 // Activity is what a thread is doing, in one word.
@@ -37,11 +38,16 @@ func (s *Snapshot) Where(r *Rank, t *Thread) Position {
 	} else if seen := r.SeenCall(t.TID); seen != nil {
 		p.Call, p.Site = seen.Call.Name, seen.Call.Site
 	}
-	if p.Site.Line == 0 {
-		call, site := s.Stacks[t.Stack].MPICall()
-		p.Call = cmp.Or(p.Call, call)
-		if site.Line > 0 || p.Site == (Frame{}) {
+	if p.Site.Line == 0 || s.Claimed || p.Site.IsScript() || !p.Site.IsOwn() || t.Call == nil || t.Call.Indirect {
+		stack := s.Stacks[t.Stack]
+		call, site := stack.MPICall()
+		// A loop that polls may be caught between two calls.
+		if p.Site == (Frame{}) || site.Line > 0 && (p.Site.Line == 0 || call != "" || !p.Site.IsOwn()) {
 			p.Site = site
+		}
+		p.Call = cmp.Or(p.Call, call)
+		if own, api := stack.OwnCall(); own == p.Site && api != call && call != "" {
+			p.API = api
 		}
 	}
 	p.Activity = activity(r, t, p.Call != "")

@@ -17,6 +17,8 @@ type Process struct {
 	Signals []ExpectedSignal
 	// Pipes are those that a progress engine sleeps on.
 	Pipes []Pipe
+	// GIL is the thread that holds Python's global lock, or 0.
+	GIL int
 
 	// These are costly, so only some ranks have them. Each is nil on the others.
 	Sockets   *Sockets
@@ -96,7 +98,7 @@ type Variable struct {
 	Address bool
 }
 
-// PythonThread is the Python stack of a thread, innermost frame first.
+// PythonThread is the Python stack of a thread, innermost frame first. Its Stack has the same frames.
 type PythonThread struct {
 	TID    int
 	Frames []Frame

@@ -6,6 +6,7 @@
 package inspect
 
 import (
+	"iter"
 	"slices"
 	"time"
 )
@@ -22,6 +23,7 @@ type Snapshot struct {
 	Comms       map[CommID]Comm
 	Unreachable []Unreachable
 	History     History
+	Claimed     bool // the user has said whose some frames are
 }
 
 // Job identifies a set of ranks that were launched together.
@@ -119,5 +121,47 @@ func (s *Snapshot) Unseen() RankSet {
 func (s *Snapshot) AddComm(id CommID, comm Comm) {
 	if known, seen := s.Comms[id]; !seen || known.Name == "" && comm.Name != "" {
 		s.Comms[id] = comm
+	}
+}
+
+// StacksInUse yields the id of every stack that something in the Snapshot refers to, some of them often.
+func (s *Snapshot) StacksInUse() iter.Seq[StackID] {
+	return func(yield func(StackID) bool) {
+		more := true
+		use := func(id StackID) { more = more && (id == 0 || yield(id)) }
+		for i := range s.Ranks {
+			for j := range s.Ranks[i].Threads {
+				use(s.Ranks[i].Threads[j].Stack)
+			}
+			s.Ranks[i].MPI.eachStack(use)
+		}
+		for i := range s.History.Operations {
+			use(s.History.Operations[i].Stack)
+		}
+	}
+}
+
+func (m *MPI) eachStack(use func(StackID)) {
+	if m == nil {
+		return
+	}
+	if m.Exception != nil {
+		use(m.Exception.Stack)
+	}
+	for i := range m.Requests {
+		use(m.Requests[i].Stack)
+	}
+	for _, channel := range m.Ledger {
+		for i := range channel.Sent {
+			use(channel.Sent[i].Stack)
+		}
+	}
+	for _, comm := range m.Comms {
+		for i := range comm.Recent {
+			use(comm.Recent[i].Stack)
+		}
+		for _, caller := range comm.Callers {
+			use(caller.Stack)
+		}
 	}
 }

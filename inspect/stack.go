@@ -14,6 +14,7 @@ type Frame struct {
 	Library  string // the path of the executable or shared object
 	Offset   uint64 // in Library; set only where Function is empty
 	Inlined  bool   // the compiler inlined it into the next frame
+	Owner    Owner  // set by Snapshot.Claim
 }
 
 // Name is the function, or library+offset for an address outside every symbol.

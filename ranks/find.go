@@ -24,6 +24,8 @@ type Target struct {
 	Hosts []string
 	// Early has Attach return once some nodes have answered. The others are unreachable until they do.
 	Early bool
+	// Own and Library are patterns that say whose code is whose, as for Snapshot.Claim.
+	Own, Library []string
 
 	// Progress, if set, is told how many nodes have answered while Attach waits for them.
 	Progress func(answered, nodes int)

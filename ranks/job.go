@@ -33,6 +33,7 @@ type reach interface {
 // Job is a running job that mpistuck is attached to.
 type Job struct {
 	reach   reach
+	target  Target
 	actor   actorState
 	journal journal
 
@@ -52,7 +53,7 @@ func Attach(ctx context.Context, target Target) (*Job, error) {
 	if found.site != nil {
 		agents, err := found.site.connect(ctx, target)
 		if lap("the agents' first answers"); err == nil {
-			return &Job{reach: agents}, nil
+			return &Job{reach: agents, target: target}, nil
 		}
 		if found.local == nil || ctx.Err() != nil {
 			return nil, err
@@ -61,7 +62,7 @@ func Attach(ctx context.Context, target Target) (*Job, error) {
 			target.Notice("only this node's ranks are shown: " + err.Error())
 		}
 	}
-	return &Job{reach: local.New(local.Hostname(), found.local, finderOf(found.local))}, nil
+	return &Job{reach: local.New(local.Hostname(), found.local, finderOf(found.local)), target: target}, nil
 }
 
 func finderOf(job *discover.Job) local.Finder {
@@ -97,7 +98,7 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 	s.Follow(j.last)
 	j.journal.add(s)
 	j.last = s
-	return s, nil
+	return s.Claim(j.target.Own, j.target.Library), nil
 }
 
 // commandOn returns the command that runs another on a rank's host, in the user's terminal.

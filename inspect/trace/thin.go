@@ -55,10 +55,10 @@ func carry(base, s *inspect.Snapshot) *inspect.Snapshot {
 		if thinned.History.Carried.Contains(r.Rank) {
 			*r = aged(*base.Rank(r.Rank), elapsed)
 		}
-		for j := range r.Threads {
-			if stack, seen := s.Stacks[r.Threads[j].Stack]; seen {
-				thinned.Stacks[r.Threads[j].Stack] = stack
-			}
+	}
+	for id := range thinned.StacksInUse() {
+		if stack, seen := s.Stacks[id]; seen {
+			thinned.Stacks[id] = stack
 		}
 	}
 	return &thinned

@@ -71,6 +71,12 @@ type Finding struct {
 	Evidence                 []string
 	Remedies                 []struct{ Action string }
 	Sites                    []Site
+	Cause                    struct{ What, Detail string }
+	Origin                   struct {
+		Site
+		Ranks               []int
+		Path, Function, API string
+	}
 }
 
 // Site is a line that a Finding points at.

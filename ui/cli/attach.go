@@ -24,7 +24,7 @@ func attachCommand() *cobra.Command {
 	c.RunE = func(c *cobra.Command, args []string) error {
 		job, err := target.attach(c, args)
 		if several, is := errors.AsType[*ranks.SeveralJobsError](err); is && hasTerminal() {
-			job, err = chooseJob(c, several)
+			job, err = chooseJob(c, several, target.owners)
 		}
 		if err != nil || job == nil {
 			return err
@@ -36,12 +36,12 @@ func attachCommand() *cobra.Command {
 }
 
 // chooseJob attaches to the job that the user picks. It returns nil if they pick none.
-func chooseJob(c *cobra.Command, several *ranks.SeveralJobsError) (*ranks.Job, error) {
+func chooseJob(c *cobra.Command, several *ranks.SeveralJobsError, owners *ownerFlags) (*ranks.Job, error) {
 	picked, err := tui.Choose(c.Context(), several.Jobs)
 	if picked == nil {
 		return nil, err
 	}
-	return ranks.Attach(c.Context(), ranks.Target{JobID: picked.ID, Early: true})
+	return ranks.Attach(c.Context(), ranks.Target{JobID: picked.ID, Early: true, Own: owners.own, Library: owners.library})
 }
 
 // hasTerminal reports whether a full-screen view can be shown.

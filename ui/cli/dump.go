@@ -42,7 +42,7 @@ are waiting and nothing is proven.`,
 			if err != nil {
 				return err
 			}
-			return writeReport(c, s, format.value, only)
+			return writeReport(c, s.Claim(target.owners.own, target.owners.library), format.value, only)
 		case given("at"):
 			return usageError("--at names a moment of a recording, so it needs --trace FILE")
 		}

@@ -18,7 +18,7 @@ func replayCommand() *cobra.Command {
 		Example: "  mpistuck replay night.trace --at stall",
 		Args:    oneTrace,
 	}
-	at := addTimeFlag(c)
+	at, owners := addTimeFlag(c), addOwnerFlags(c)
 	c.RunE = func(c *cobra.Command, args []string) error {
 		r, err := openTrace(c, args[0])
 		if err != nil {
@@ -42,7 +42,7 @@ func replayCommand() *cobra.Command {
 		if !hasTerminal() {
 			return errors.New(`the view needs a terminal; use "ssh -t" to get one, or "mpistuck dump --trace FILE" for a report`)
 		}
-		return tui.Replay(c.Context(), r, options)
+		return tui.Replay(c.Context(), claimed{r, owners}, options)
 	}
 	return c
 }

@@ -15,10 +15,11 @@ import (
 type supervisionFlags struct {
 	record   *recordFlags
 	watchdog *watchdogFlags
+	owners   *ownerFlags
 }
 
 func addSupervisionFlags(c *cobra.Command) supervisionFlags {
-	f := supervisionFlags{addRecordFlags(c), addWatchdogFlags(c)}
+	f := supervisionFlags{addRecordFlags(c), addWatchdogFlags(c), addOwnerFlags(c)}
 	c.Flags().StringVar(&f.record.path, "record", "", "record the job into this `FILE`")
 	c.Flags().DurationVar(&f.watchdog.limit, "watchdog", 0, "report when the job is proven stuck, or has made no progress for this long")
 	return f
@@ -50,7 +51,8 @@ func (f supervisionFlags) check(c *cobra.Command) error {
 // supervise runs a command as a child, and follows each job that it starts. Whatever goes wrong with
 // that, the command runs on.
 func supervise(c *cobra.Command, command launch.Command, flags supervisionFlags) (err error) {
-	s := &watchdog.Supervisor{Output: c.ErrOrStderr(), Note: noter(c), Interval: flags.record.interval, Events: !flags.record.noEvents}
+	s := &watchdog.Supervisor{Output: c.ErrOrStderr(), Note: noter(c), Interval: flags.record.interval, Events: !flags.record.noEvents,
+		Own: flags.owners.own, Library: flags.owners.library}
 	if flags.watchdog.limit > 0 {
 		s.Options = flags.watchdog.options()
 	}

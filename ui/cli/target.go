@@ -26,11 +26,12 @@ none of these, it is your only running job.`
 type targetFlags struct {
 	pid             int
 	hosts, hostfile string
+	owners          *ownerFlags
 	early           bool // the command can do without the nodes that are slow to answer
 }
 
 func addTargetFlags(c *cobra.Command) *targetFlags {
-	var flags targetFlags
+	flags := targetFlags{owners: addOwnerFlags(c)}
 	c.Args = cobra.MaximumNArgs(1)
 	c.Flags().IntVar(&flags.pid, "pid", 0, "the `PID` of a rank, the launcher, or any ancestor of the ranks")
 	c.Flags().StringVar(&flags.hosts, "hosts", "", "reach the job by ssh on this `LIST` of nodes, such as 'n[01-16]'")
@@ -39,7 +40,7 @@ func addTargetFlags(c *cobra.Command) *targetFlags {
 }
 
 func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Target, err error) {
-	target.PID = f.pid
+	target.PID, target.Own, target.Library = f.pid, f.owners.own, f.owners.library
 	if len(args) > 0 {
 		target.JobID = args[0]
 	}

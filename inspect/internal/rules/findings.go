@@ -120,6 +120,9 @@ func (a *analysis) account(f *finding) {
 	if f.Sites == nil {
 		f.Sites = a.sites(f.Culprits)
 	}
+	if f.Origin == nil {
+		f.Origin = a.originOf(f)
+	}
 	if host := a.sharedHost(f.Culprits); host != "" && f.Culprits.Len() > 1 {
 		f.say("All the culprits are on %s.", host)
 	}

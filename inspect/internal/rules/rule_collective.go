@@ -21,6 +21,7 @@ type choice struct {
 	call  string
 	what  string // what sets it apart, if not the call
 	site  inspect.Frame
+	stack inspect.StackID // from which it was called, if the probe has kept that
 }
 
 // collectiveMismatches finds ranks that disagree about which collective comes next.
@@ -66,7 +67,7 @@ func choicesOf(c *mpi.Collective) []choice {
 	calls, roots := differ(func(s *mpi.Variant) any { return s.Call }), differ(func(s *mpi.Variant) any { return s.Root })
 	var choices []choice
 	for _, s := range c.Variants {
-		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site}
+		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site, stack: s.Stack}
 		switch {
 		case calls:
 		case roots:
@@ -200,14 +201,20 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 	f.describe = func(f *finding) {
 		shown := slices.Clone(choices[:min(len(choices)-1, mostLines)])
 		var clauses []string
+		var sides []choice
 		for _, side := range append(shown, choices[len(choices)-1]) {
-			if side.site.Line == 0 && a.At(side.ranks[0].First).Position().Call == side.call {
-				side.site = a.At(side.ranks[0].First).Position().Site
+			var under string
+			if r := a.At(side.ranks[0].First); r.Position().Call == side.call && (side.stack == 0 || side.site.Line == 0) {
+				side.site, side.stack = r.Position().Site, r.Lead().Stack
 			}
-			clauses = append(clauses, side.ranks.Phrase()+" entered "+side.call+words.At(side.site)+side.what)
+			if _, api := a.Stacks[side.stack].OwnCall(); api != "" && api != side.call {
+				under = " under " + api
+			}
+			clauses, sides = append(clauses, side.ranks.Phrase()+" entered "+side.call+under+words.At(side.site)+side.what), append(sides, side)
 			f.Sites = append(f.Sites, inspect.Site{Ranks: side.ranks, Call: side.call, Frame: side.site})
 		}
 		f.Summary = words.Capital(strings.Join(clauses[:len(clauses)-1], ", ")) + ", while " + clauses[len(clauses)-1] + "."
+		f.Origin = a.originOfMismatch(sides[0], sides[len(sides)-1], disputed)
 		if disputed != nil {
 			f.show(f.Culprits[0].First, inspect.MPILayer, 0, "For each of them it is collective number %d on %s.", disputed.Ordinal, a.CommName(disputed.Comm))
 			if len(disputed.Absent) > 0 {
@@ -218,4 +225,21 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 		a.describeWaits(f, f.affected)
 	}
 	return f
+}
+
+// originOfMismatch is the minority's call, unless they have gone past the majority's without making it.
+func (a *analysis) originOfMismatch(few, many choice, c *mpi.Collective) *inspect.OwnLine {
+	// In a loop, the others may only be in its next round.
+	inLoop := func(side choice) bool {
+		state := a.At(few.ranks[0].First).CommState(c.Comm)
+		return state != nil && slices.ContainsFunc(state.Callers, func(caller inspect.Caller) bool { return caller.Stack == side.stack && caller.First < c.Ordinal })
+	}
+	if few.ranks.Len() < many.ranks.Len() && precedes(a.Stacks[many.stack], a.Stacks[few.stack]) && (c == nil || inLoop(few) || !inLoop(many)) {
+		skipped := originOn(few.ranks, a.Stacks[many.stack], many.site, many.call)
+		if skipped != nil {
+			skipped.Skipped = true
+		}
+		return skipped
+	}
+	return originOn(few.ranks, a.Stacks[few.stack], few.site, few.call)
 }

@@ -2,9 +2,13 @@ package rules
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waitgraph"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/mpi"
 	"mpistuck/internal/words"
 )
 
@@ -34,6 +38,11 @@ func finishedPeers(a *analysis) {
 		return
 	}
 	f := finding{Finding: inspect.Finding{Kind: inspect.PeerFinished, Culprits: culprits}, affected: inspect.NewRankSet(waiters...)}
+	raised := a.Select(func(r *waits.Rank) bool { return culprits.Contains(r.Number) && r.MPI != nil && r.MPI.Exception != nil })
+	if len(raised) == 0 && f.affected.Len() < culprits.Len() && a.onlyInCollectives(f.affected) {
+		a.report(a.loneCollective(f.affected, culprits))
+		return
+	}
 	f.describe = func(f *finding) {
 		first := a.At(culprits[0].First)
 		state := words.Agree(culprits, "is", "are") + " in MPI_Finalize" + words.At(first.Position().Site)
@@ -49,8 +58,46 @@ func finishedPeers(a *analysis) {
 			words.Subject(f.affected, "still waits", "still wait"), words.Agree(culprits, "it", "them"), position.Call, words.At(position.Site))
 		f.Sites = append(a.sites(culprits), a.sites(f.affected)...)
 		f.Advice = "One side makes a call that the other skips. Look for an early exit, an error path, or a loop count that differs between them."
+		if len(raised) > 0 {
+			a.describeException(f, raised)
+		}
 		a.describeAstray(f, f.affected)
 		a.describeWaits(f, f.affected)
 	}
 	a.report(f)
+}
+
+func (a *analysis) onlyInCollectives(ranks inspect.RankSet) bool {
+	for r := range a.Among(ranks) {
+		needs := slices.Collect(blockersOf(r))
+		if len(needs) == 0 || slices.ContainsFunc(needs, func(n mpi.Need) bool { return n.Collective == nil }) {
+			return false
+		}
+	}
+	return true
+}
+
+// loneCollective blames the few that wait in a collective, where most have finished without it.
+func (a *analysis) loneCollective(few, finished inspect.RankSet) finding {
+	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Culprits: few, Advice: collectiveAdvice}, affected: few}
+	f.describe = func(f *finding) {
+		first := a.At(few[0].First)
+		f.Summary = fmt.Sprintf("%s %s, while %s finished without that call.", words.Capital(words.Subject(few, "is", "are")),
+			waits.Whereabouts(first.Position(), first.Lead()), words.Subject(finished, "has", "have"))
+		f.Sites = append(a.sites(few), a.sites(finished)...)
+		a.describeWaits(f, few)
+		a.describeGroups(f, finished)
+	}
+	return f
+}
+
+// describeException puts first what has ended the scripts of some ranks.
+func (a *analysis) describeException(f *finding, raised inspect.RankSet) {
+	e := a.At(raised[0].First).MPI.Exception
+	f.Cause = &inspect.Cause{What: "exception", Detail: strings.TrimSuffix(e.Type+": "+e.Message, ": ")}
+	_, site := a.Stacks[e.Stack].MPICall()
+	f.Summary = fmt.Sprintf("%s raised %s%s, and nothing caught it. %s", words.Capital(raised.Phrase()), e.Type, words.At(site), f.Summary)
+	f.Origin, f.Sites = originOn(raised, a.Stacks[e.Stack], site, ""), slices.Insert(f.Sites, 0, inspect.Site{Ranks: raised, Frame: site})
+	f.show(raised[0].First, inspect.ProcessLayer, 0, "%s", f.Cause.Detail)
+	f.Advice = `Mend what raised it. To have an uncaught exception end the job and not hang it, start the script with "python -m mpi4py".`
 }

@@ -62,7 +62,7 @@ func (a *analysis) messageMismatch(c *mpi.Call, wanted *inspect.Request, stray *
 		affected: inspect.NewRankSet(receiver),
 	}
 	site := wanted.Site
-	if site.Line == 0 {
+	if site.Line == 0 || !site.IsOwn() {
 		site = c.Rank.Where(c.Thread).Site
 	}
 	f.Sites = []inspect.Site{
@@ -70,6 +70,7 @@ func (a *analysis) messageMismatch(c *mpi.Call, wanted *inspect.Request, stray *
 		{Ranks: inspect.NewRankSet(stray.From), Call: "the send", Frame: stray.Site},
 	}
 	f.describe = func(f *finding) {
+		f.Origin = originOn(f.Sites[1].Ranks, a.Stacks[stray.Stack], stray.Site, "")
 		want, got := "tag "+inspect.TagName(wanted.Tag), fmt.Sprintf("tag %d", stray.Tag)
 		if wanted.Tag == inspect.AnyTag {
 			want = "any tag"

@@ -10,9 +10,9 @@ import (
 	"mpistuck/internal/words"
 )
 
-// divergentStacks finds what stacks alone give away: ranks in different collectives, and the odd rank
+// mismatchesOnStacks finds what stacks alone give away: ranks in different collectives, and the odd rank
 // out among some that wait for nobody knows whom.
-func divergentStacks(a *analysis) {
+func mismatchesOnStacks(a *analysis) {
 	var found []finding
 	for _, c := range a.collectives() {
 		if choices := a.seenChoices(c); len(choices) > 1 {

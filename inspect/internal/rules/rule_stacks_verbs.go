@@ -79,10 +79,8 @@ func (a *analysis) sleepOnStack(r *waits.Rank, t *inspect.Thread) fault {
 
 // innermostOwn also finds the program's code where MPI has called back into it.
 func innermostOwn(stack inspect.Stack) inspect.Frame {
-	for _, f := range stack.Frames {
-		if f.Origin() == inspect.ProgramCode && f.Line > 0 && !strings.HasPrefix(f.File, "/usr/include/") {
-			return f
-		}
+	if at := slices.IndexFunc(stack.Frames, func(f inspect.Frame) bool { return f.Line > 0 && f.IsOwn() }); at >= 0 {
+		return stack.Frames[at]
 	}
 	_, site := stack.MPICall()
 	return site

@@ -54,6 +54,16 @@ func (r *Rank) HasLedger() bool {
 	return r.Rank != nil && r.MPI != nil && !r.FromOutside() && r.Singleton == nil
 }
 
+// CommState returns the probe's record of a communicator, or nil.
+func (r *Rank) CommState(id inspect.CommID) *inspect.CommState {
+	for i := 0; r.HasLedger() && i < len(r.MPI.Comms); i++ {
+		if r.MPI.Comms[i].ID == id {
+			return &r.MPI.Comms[i]
+		}
+	}
+	return nil
+}
+
 // Traced reports whether the probe follows its use of verbs.
 func (r *Rank) Traced() bool { return r.Rank != nil && r.Verbs != nil && !r.Verbs.KernelOnly }
 
@@ -120,6 +130,9 @@ func (r *Rank) Doing(t *inspect.Thread) string { return "is " + Whereabouts(r.Wh
 // Whereabouts is Doing without the verb.
 func Whereabouts(p inspect.Position, t *inspect.Thread) string {
 	at := words.At(p.Site)
+	if p.API != "" {
+		at = ", under " + p.API + at
+	}
 	switch {
 	case p.Activity == inspect.IsDead || p.Activity == inspect.IsFinished:
 		return "gone"

@@ -16,7 +16,8 @@ enum ring_bounds {
 };
 
 enum ring_kind {
-    RING_CALL_BEGINS = 1, // the object is a thread, and the name is in the MPI section's table
+    // The object is a thread. The name is in the MPI section's table, and the serial is a context.
+    RING_CALL_BEGINS = 1,
     RING_CALL_ENDS,
     RING_POSTED,    // the object is a QP or SRQ, and the name a send's opcode
     RING_COMPLETED, // all requests up to the serial are over

@@ -143,8 +143,9 @@ func Waits(waits []inspect.Wait, most int) []Line {
 
 // Groups is a table of the ranks that are at the same position.
 func Groups(groups []inspect.Group, most int) []Line {
-	return Table("ranks|count|state|in|at", groups, most, func(g inspect.Group) Line {
-		return Row(Strong.Of(Ranks(g.Ranks)), Plain.Of(words.Count(g.Ranks.Len())), Activity(g.Activity), Doing(g.Position), Plain.Of(g.Site.Place()))
+	return Table("ranks|count|state|in|at|function", groups, most, func(g inspect.Group) Line {
+		return Row(Strong.Of(Ranks(g.Ranks)), Plain.Of(words.Count(g.Ranks.Len())), Activity(g.Activity), Doing(g.Position), Plain.Of(g.Site.Place()),
+			Plain.Of(when(g.Call != "" && g.Site.Line > 0, g.Site.Function)))
 	})
 }
 

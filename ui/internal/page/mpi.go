@@ -22,7 +22,7 @@ func (d Detail) mpi() []Line {
 		lines = append(lines, Prose(Warn.Ofs("These tables may be incomplete: %s", mpi.Inexact)))
 	}
 	return Join(lines,
-		Table("communicator|ranks|collectives|the last", mpi.Comms, d.Rows, d.comm),
+		Table("communicator|ranks|made at|collectives|the last", mpi.Comms, d.Rows, d.comm),
 		Table("peer|sent|received|not yet received|on", mpi.Ledger, d.Rows, d.channel),
 		Note("%s", commas(mpi.Library, string(mpi.Phase), when(mpi.Multiple, "MPI_THREAD_MULTIPLE"))))
 }
@@ -46,16 +46,19 @@ var waitWords = map[inspect.WaitMode]string{
 
 func (d Detail) calls() []Line {
 	var lines []Line
-	for _, t := range d.Rank.Threads {
+	groups := alike(d.Rank, func(t *inspect.Thread) any {
 		if t.Call == nil || !t.InCall() && d.Rank.Trend.Known {
-			continue
+			return nil
 		}
-		verb := "is in"
+		return [...]any{t.Call.Name, t.Call.Site, t.Call.Unknown}
+	})
+	for _, group := range groups {
+		t, verb := group[0], "is in"
 		if t.Call.Waits == inspect.Polls {
 			verb = "polls with"
 		}
 		notes := commas(waitWords[t.Call.Waits], when(t.Call.Unknown > 0, words.Plural(t.Call.Unknown, "awaited request")+" not seen to start"))
-		line := Prose(Plain.Ofs("Thread %d %s ", t.TID, verb), Accent.Of(t.Call.Name),
+		line := Prose(Plain.Ofs("Thread %s %s ", group, verb), Accent.Of(t.Call.Name),
 			Plain.Ofs("%s for %s", words.At(t.Call.Site), Age(d.Rank.Age(t.Call.Since))), Faint.Of(when(notes != "", " ("+notes+")")))
 		line.Object, line.Site = uint64(t.TID), t.Call.Site
 		lines = append(lines, line)
@@ -69,13 +72,10 @@ func (d Detail) calls() []Line {
 // shortComm names a communicator in a table.
 func (d Detail) shortComm(id inspect.CommID) string {
 	comm, known := d.Snapshot.Comms[id]
-	switch {
-	case !known:
+	if !known {
 		return "unknown"
-	case comm.Name != "":
-		return comm.Name
 	}
-	return comm.Origin + words.At(comm.Site)
+	return cmp.Or(comm.Name, comm.Origin+words.At(comm.Site)) + when(comm.Serial > 0, fmt.Sprint(" no. ", comm.Serial))
 }
 
 // HasTag reports whether a request is one that is matched by tag.
@@ -110,6 +110,7 @@ func (d Detail) comm(c inspect.CommState) Line {
 		last = c.Recent[len(c.Recent)-1]
 	}
 	line := Row(Plain.Of(d.shortComm(c.ID)+when(c.Freed, " (freed)")), Plain.Of(Ranks(d.Snapshot.Comms[c.ID].Members)),
+		Plain.Of(when(d.Snapshot.Comms[c.ID].Name != "" && d.Snapshot.Comms[c.ID].Origin != "MPI_Init", d.Snapshot.Comms[c.ID].Site.Place())),
 		Plain.Of(words.Count(c.Entered)), Plain.Of(last.Call+words.At(last.Site)))
 	line.Site = last.Site
 	return line

@@ -34,7 +34,14 @@ func blockedFile(f inspect.BlockedFile) Line {
 
 func (d Detail) python(threads []inspect.PythonThread) []Line {
 	var blocks [][]Line
+	if d.Rank.MPI != nil && d.Rank.MPI.Exception != nil {
+		e := d.Rank.MPI.Exception
+		blocks = append(blocks, append([]Line{Prose(Bad.Ofs("Uncaught %s: ", e.Type), Plain.Of(e.Message))}, Indent(Frames(d.Snapshot.Stacks[e.Stack], d.Whole), 2)...))
+	}
 	for _, t := range threads[:min(len(threads), d.Rows)] {
+		if thread := d.Rank.Thread(t.TID); thread != nil && slices.ContainsFunc(d.Snapshot.Stacks[thread.Stack].Frames, inspect.Frame.IsScript) {
+			continue // only an early recording has them apart
+		}
 		title := "Python stack" + when(t.TID != 0, Plain.Ofs(" of thread %d", t.TID).String())
 		blocks = append(blocks, Titled(title, Indent(Table("|", t.Frames, d.Rows, func(f inspect.Frame) Line {
 			line := Row(Plain.Of(f.Function), Faint.Of(f.Place()))

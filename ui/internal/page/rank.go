@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,22 +77,54 @@ func (d Detail) stacks() []Line {
 	if lead.TID == 0 {
 		return nil
 	}
-	blocks, helpers := [][]Line{d.thread(lead)}, []*inspect.Thread(nil)
-	for i := range d.Rank.Threads {
-		t := &d.Rank.Threads[i]
-		switch {
-		case t == lead:
-		case len(blocks) >= d.Rows || !d.Whole && t.State != inspect.Uninterruptible && d.Snapshot.Stacks[t.Stack].IsRuntime():
-			helpers = append(helpers, t)
-		default:
-			blocks = append(blocks, d.thread(t))
+	var blocks [][]Line
+	var helpers []threads
+	all := alike(d.Rank, func(t *inspect.Thread) any {
+		return [...]any{t == lead, t.Stack, t.State, t.Name, syscallName(t), t.TID == d.gil()}
+	})
+	slices.SortStableFunc(all, func(a, b threads) int { return cmp.Compare(when(b[0] == lead, "lead"), when(a[0] == lead, "lead")) })
+	for _, group := range all {
+		if t := group[0]; t != lead && (len(blocks) >= d.Rows || !d.Whole && t.State != inspect.Uninterruptible && d.Snapshot.Stacks[t.Stack].IsRuntime()) {
+			helpers = append(helpers, group)
+		} else {
+			blocks = append(blocks, d.thread(group))
 		}
 	}
-	return Join(append(blocks, Table("other threads|name|state|in", helpers, d.Rows, func(t *inspect.Thread) Line {
-		line := Row(Faint.Ofs("%d", t.TID), Faint.Of(t.Name), Faint.Of(string(t.State)), Faint.Of(syscallName(t)))
+	return Join(append(blocks, Table("other threads|name|state|in", helpers, d.Rows, func(group threads) Line {
+		t := group[0]
+		line := Row(Faint.Of(group.String()), Faint.Of(t.Name), Faint.Of(string(t.State)), Faint.Of(syscallName(t)))
 		line.Object = uint64(t.TID)
 		return line
 	}))...)
+}
+
+// threads are some that look alike, and are shown as their first.
+type threads []*inspect.Thread
+
+func (g threads) String() string {
+	return fmt.Sprint(g[0].TID) + when(len(g) > 1, " and "+words.Count(len(g)-1)+" like it")
+}
+
+// alike groups a rank's threads by what a view shows of them. Those for which that is nil are left out.
+func alike(r *inspect.Rank, look func(*inspect.Thread) any) (groups []threads) {
+	index := map[any]int{}
+	for i := range r.Threads {
+		key := look(&r.Threads[i])
+		if _, seen := index[key]; !seen && key != nil {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		if key != nil {
+			groups[index[key]] = append(groups[index[key]], &r.Threads[i])
+		}
+	}
+	return groups
+}
+
+func (d Detail) gil() int {
+	if d.Rank.Process == nil {
+		return 0
+	}
+	return d.Rank.Process.GIL
 }
 
 func syscallName(t *inspect.Thread) string {
@@ -101,15 +134,16 @@ func syscallName(t *inspect.Thread) string {
 	return t.Syscall.Name
 }
 
-func (d Detail) thread(t *inspect.Thread) []Line {
-	tone := Plain
+func (d Detail) thread(group threads) []Line {
+	t, tone := group[0], Plain
 	if t.State == inspect.Uninterruptible {
 		tone = Bad
 	}
-	head := Prose(Strong.Ofs("Thread %d", t.TID), Plain.Ofs(" %s: ", t.Name), tone.Of(commas(
+	head := Prose(Strong.Ofs("Thread %s", group), Plain.Ofs(" %s: ", t.Name), tone.Of(commas(
 		"state "+string(t.State)+when(t.Trend.InState > 0, " for "+Age(t.Trend.InState)),
 		when(t.Wchan != "", "wchan "+t.Wchan),
 		when(d.Rank.Trend.Known, fmt.Sprintf("%.0f%% CPU", 100*t.Trend.CPU)),
+		when(t.TID == d.gil(), "holds the GIL"),
 	)))
 	head.Object = uint64(t.TID)
 	body := d.syscall(t.Syscall)
@@ -161,16 +195,21 @@ func (d Detail) progress() []Line {
 		lines = append(lines, Prose(Plain.Ofs("%s returned%s; %s completed.", words.Plural(mpi.Calls, "MPI call"),
 			when(trend.Known, " ("+Rate(trend.CallRate)+")"), words.Plural(mpi.Completed, "operation"))))
 	}
-	for i := range d.Rank.Threads {
-		if t := &d.Rank.Threads[i]; t.Engine != nil || t.Polls > 0 || i == 0 && !d.Brief {
-			lines = Join(lines, d.engine(t))
+	groups := alike(d.Rank, func(t *inspect.Thread) any {
+		if t.Engine == nil && t.Polls == 0 && (t != &d.Rank.Threads[0] || d.Brief) {
+			return nil
 		}
+		return [...]any{t.Engine == nil, t.Polls == 0, t.Trend.Engine, t.Call != nil, t == &d.Rank.Threads[0]}
+	})
+	for _, group := range groups {
+		lines = Join(lines, d.engine(group))
 	}
 	return lines
 }
 
-func (d Detail) engine(t *inspect.Thread) []Line {
-	head := Prose(Strong.Ofs("Thread %d", t.TID), Plain.Of(" has turned no progress engine that was observed"))
+func (d Detail) engine(group threads) []Line {
+	t := group[0]
+	head := Prose(Strong.Ofs("Thread %s", group), Plain.Of(" has turned no progress engine that was observed"))
 	head.Object = uint64(t.TID)
 	known := d.Rank.Trend.Known
 	var body []Line

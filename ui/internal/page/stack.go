@@ -16,7 +16,7 @@ func frameLine(f inspect.Frame) Line {
 	if f.Line > 0 {
 		where = Faint.Of(f.Place())
 	}
-	if f.Origin() == inspect.ProgramCode {
+	if f.IsOwn() {
 		name.Tone, where.Tone = Strong, Plain
 	}
 	line := Row(name.Cut(2*widestCell), Gap(2), where, Faint.Of(when(f.Inlined, " (inlined)")))
@@ -26,16 +26,20 @@ func frameLine(f inspect.Frame) Line {
 
 // foldedLine stands for a run of library frames.
 func foldedLine(frames []inspect.Frame) Line {
-	if len(frames) == 1 {
+	if len(frames) == 1 && !frames[0].IsInterpreter() {
 		return frameLine(frames[0])
 	}
 	var libraries []string
 	for _, f := range frames {
-		if name, _, _ := strings.Cut(path.Base(f.Library), "."); !slices.Contains(libraries, name) {
+		name, _, _ := strings.Cut(path.Base(f.Library), ".")
+		if f.IsScript() {
+			name = path.Base(path.Dir(f.File))
+		}
+		if !slices.Contains(libraries, name) {
 			libraries = append(libraries, name)
 		}
 	}
-	return Row(Faint.Ofs("... %d frames in %s", len(frames), commas(libraries...)).Cut(2 * widestCell))
+	return Row(Faint.Ofs("... %s in %s", words.Plural(len(frames), "frame"), commas(libraries...)).Cut(2 * widestCell))
 }
 
 // Frames lists a stack, innermost first. Unless libraries is set, library frames are folded, but
@@ -44,8 +48,8 @@ func Frames(stack inspect.Stack, libraries bool) []Line {
 	var lines []Line
 	var run []inspect.Frame
 	for i, f := range stack.Frames {
-		called := i+1 < len(stack.Frames) && isProgram(stack.Frames[i+1])
-		if !libraries && i > 0 && !called && !isProgram(f) {
+		called := i+1 < len(stack.Frames) && stack.Frames[i+1].IsOwn() && !f.IsInterpreter()
+		if !libraries && i > 0 && !called && !f.IsOwn() {
 			run = append(run, f)
 			continue
 		}
@@ -53,7 +57,7 @@ func Frames(stack inspect.Stack, libraries bool) []Line {
 			lines, run = append(lines, foldedLine(run)), nil
 		}
 		line := frameLine(f)
-		if called && !isProgram(f) {
+		if called && !f.IsOwn() {
 			line.Spans[0].Tone = Accent
 		}
 		lines = append(lines, line)
@@ -65,10 +69,6 @@ func Frames(stack inspect.Stack, libraries bool) []Line {
 		lines = append(lines, Prose(Warn.Ofs("The outer frames are missing: %s", stack.Truncated)))
 	}
 	return lines
-}
-
-func isProgram(f inspect.Frame) bool {
-	return f.Origin() == inspect.ProgramCode && f.Function != "_start"
 }
 
 // Tree draws merged stacks. Each line's Object is the same for the same path in every Snapshot.
@@ -83,14 +83,14 @@ type Tree struct {
 
 // Lines draws the trees under the roots.
 func (t Tree) Lines(roots []*inspect.StackNode) []Line {
-	t.branches(roots, "", 0, true)
+	t.branches(roots, "", 0, true, false)
 	if t.left > 0 {
 		return append(t.lines, Note("... and %s more branches", words.Count(t.left))...)
 	}
 	return t.lines
 }
 
-func (t *Tree) branches(nodes []*inspect.StackNode, indent string, parent uint64, top bool) {
+func (t *Tree) branches(nodes []*inspect.StackNode, indent string, parent uint64, top, called bool) {
 	const fork, end, rail = "├─ ", "╰─ ", "│  "
 	for i, node := range nodes {
 		// The last branch has the most ranks, so it is drawn even where others are left out.
@@ -99,20 +99,21 @@ func (t *Tree) branches(nodes []*inspect.StackNode, indent string, parent uint64
 		case len(t.lines) >= 2*t.Rows || len(t.lines) >= t.Rows && !last:
 			t.left++
 		case top:
-			t.chain(node, "", "  ", parent)
+			t.chain(node, "", "  ", parent, called)
 		case last:
-			t.chain(node, indent+end, indent+"   ", parent)
+			t.chain(node, indent+end, indent+"   ", parent, called)
 		default:
-			t.chain(node, indent+fork, indent+rail, parent)
+			t.chain(node, indent+fork, indent+rail, parent, called)
 		}
 	}
 }
 
 // chain draws frames beneath one another for as long as the ranks stay together.
-func (t *Tree) chain(node *inspect.StackNode, first, indent string, key uint64) {
+func (t *Tree) chain(node *inspect.StackNode, first, indent string, key uint64, called bool) {
 	for head := true; ; head = false {
 		var line Line
-		line, node = t.step(node)
+		line, node = t.step(node, called)
+		called = node.Frame.IsOwn()
 		hash := fnv.New64a()
 		_, _ = hash.Write([]byte(line.String()))
 		key = key*31 + hash.Sum64()
@@ -132,22 +133,26 @@ func (t *Tree) chain(node *inspect.StackNode, first, indent string, key uint64) 
 			return
 		}
 		if !together(node) || len(t.lines) >= 2*t.Rows {
-			t.branches(node.Children, indent, key, false)
+			t.branches(node.Children, indent, key, false, called)
 			return
 		}
 		node = node.Children[0]
 	}
 }
 
-// step draws one node, or a run of library frames, and returns the last node that it covers.
-func (t *Tree) step(node *inspect.StackNode) (Line, *inspect.StackNode) {
+// step draws one node, or a run of library frames, and returns the last node that it covers. A
+// function that the user's code has called is not folded.
+func (t *Tree) step(node *inspect.StackNode, called bool) (Line, *inspect.StackNode) {
 	if node.Call {
 		return Row(Accent.Of(node.Frame.Function)), node
 	}
 	foldable := func(n *inspect.StackNode) bool {
-		return !t.Libraries && !n.Call && len(n.Children) > 0 && !isProgram(n.Frame)
+		return !n.Call && len(n.Children) > 0 && !n.Frame.IsOwn()
 	}
 	run := []inspect.Frame{node.Frame}
+	if called && !node.Frame.IsInterpreter() || t.Libraries {
+		return frameLine(node.Frame), node
+	}
 	for foldable(node) && together(node) && foldable(node.Children[0]) {
 		node = node.Children[0]
 		run = append(run, node.Frame)

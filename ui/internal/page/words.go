@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -64,10 +65,10 @@ func Activity(a inspect.Activity) Span {
 	return tone.Of(string(a))
 }
 
-// Doing is the MPI call at a position, or else the function.
+// Doing is the call into MPI or a library at a position, or else the function.
 func Doing(p inspect.Position) Span {
 	if p.Call != "" {
-		return Accent.Of(p.Call)
+		return Accent.Of(cmp.Or(p.API, p.Call))
 	}
 	if p.Site.Line == 0 {
 		return Span{}

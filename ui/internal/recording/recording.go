@@ -44,7 +44,11 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 	recorded, places := *withoutVariables(s), 0
 	recorded.History.Source, recorded.History.SourceModified = map[string]map[int]string{}, map[string]time.Time{}
 	for _, finding := range d.Findings {
-		for _, site := range finding.Sites {
+		sites := finding.Sites
+		if finding.Origin != nil {
+			sites = append([]inspect.Site{{Frame: finding.Origin.Frame}}, sites...)
+		}
+		for _, site := range sites {
 			if places++; places > mostPlaces {
 				return &recorded
 			}

@@ -53,6 +53,14 @@ type jsonFinding struct {
 	Advice    string       `json:"advice,omitempty"`
 	Remedies  []jsonRemedy `json:"remedies"`
 	Cause     *jsonCause   `json:"cause,omitempty"`
+	Origin    *jsonOrigin  `json:"origin,omitempty"`
+}
+
+type jsonOrigin struct {
+	Ranks []int `json:"ranks"`
+	jsonPlace
+	API     string `json:"api,omitempty"`
+	Skipped bool   `json:"skipped,omitempty"`
 }
 
 type jsonCause struct {
@@ -151,7 +159,7 @@ func (r report) head() jsonHead {
 	return jsonHead{
 		Schema: schema, Job: jsonJob{job.ID, job.Size, job.Program, job.User, job.Launcher, job.Ended},
 		Time: r.Time.UTC().Truncate(time.Millisecond), Watched: seconds(r.Watched),
-		Verdict: d.Verdict, Findings: each(d.Findings, finding), Waiting: numbers(d.Waiting), Waits: each(d.Waits, wait),
+		Verdict: d.Verdict, Findings: each(d.Findings, r.findingJSON), Waiting: numbers(d.Waiting), Waits: each(d.Waits, wait),
 		Unreachable: each(r.Unreachable, func(u inspect.Unreachable) jsonUnreachable {
 			return jsonUnreachable{u.Host, numbers(u.Ranks), u.Why}
 		}),
@@ -163,10 +171,16 @@ func (r report) head() jsonHead {
 	}
 }
 
-func finding(f inspect.Finding) jsonFinding {
+func (r report) findingJSON(f inspect.Finding) jsonFinding {
+	var origin *jsonOrigin
+	if o := f.Origin; o != nil {
+		if origin = (&jsonOrigin{numbers(o.Ranks), place(o.Frame), o.API, o.Skipped}); o.Frame.IsScript() {
+			origin.API = page.API(o, r.source(o.Frame))
+		}
+	}
 	return jsonFinding{
 		Kind: f.Kind, Certainty: f.Certainty(), Culprits: numbers(f.Culprits), Blocked: numbers(f.Blocked),
-		Summary: f.Summary, Advice: f.Advice, Cause: (*jsonCause)(f.Cause),
+		Summary: f.Summary, Advice: f.Advice, Cause: (*jsonCause)(f.Cause), Origin: origin,
 		Evidence: each(f.Evidence, func(e inspect.Evidence) string { return e.Text }),
 		Sites:    each(f.Sites, func(s inspect.Site) jsonSite { return jsonSite{numbers(s.Ranks), s.Call, place(s.Frame)} }),
 		Remedies: each(f.Remedies, func(r inspect.Remedy) jsonRemedy { return jsonRemedy{r.Action, r.Rank, r.Object} }),

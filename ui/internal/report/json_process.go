@@ -13,6 +13,7 @@ type jsonProcess struct {
 	OmittedSockets int                  `json:"tcp_sockets_omitted,omitempty"`
 	Variables      []jsonFrameVariables `json:"variables,omitzero"`
 	Python         []jsonPythonThread   `json:"python,omitzero"`
+	GIL            int                  `json:"gil_holder,omitempty"`
 	Awaits         []jsonAwaited        `json:"awaits,omitempty"`
 	Unexpected     []jsonMessage        `json:"unexpected_messages,omitzero"`
 }
@@ -99,7 +100,7 @@ func (r report) process(rank *inspect.Rank, differences *page.Differences) *json
 	out := &jsonProcess{
 		Library: known(p.LibraryPath != "", jsonLibrary{p.Library, p.LibraryPath, alternatives(others.Library())}),
 		Files:   each(p.Files, func(f inspect.BlockedFile) jsonBlockedFile { return jsonBlockedFile(f) }),
-		Awaits:  r.awaits(p.Calls), Variables: variables(p.Variables, others),
+		Awaits:  r.awaits(p.Calls), Variables: variables(p.Variables, others), GIL: p.GIL,
 	}
 	if p.Settings != nil {
 		out.Settings = each(others.Settings(), func(s page.ComparedSetting) jsonSetting {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"mpistuck/inspect"
+	"mpistuck/ui/internal/page"
 )
 
 // Formats are the formats that Write knows.
@@ -26,11 +27,12 @@ type report struct {
 	diagnosis inspect.Diagnosis
 	options   Options
 	out       *bufio.Writer
+	sources   map[string]page.Source // those that have been read
 }
 
 // Write writes the report in one of Formats.
 func Write(w io.Writer, format string, s *inspect.Snapshot, d inspect.Diagnosis, options Options) error {
-	r := report{s, d, options, bufio.NewWriter(w)}
+	r := report{s, d, options, bufio.NewWriter(w), map[string]page.Source{}}
 	switch format {
 	case "text":
 		r.text()

@@ -56,16 +56,15 @@ func (r report) heading() []page.Line {
 
 func (r report) findings() []page.Line {
 	var blocks [][]page.Line
-	sources := map[string]page.Source{}
 	findings := r.diagnosis.Findings
 	for i, f := range findings[:min(len(findings), mostFindings)] {
 		head := page.Headline(f).After(page.Plain.Ofs("%d. ", i+1))
-		blocks = append(blocks, append([]page.Line{head}, page.Indent(r.finding(f, sources), 3)...))
+		blocks = append(blocks, append([]page.Line{head}, page.Indent(r.finding(f), 3)...))
 	}
 	return page.Join(append(blocks, section("Further findings", page.List(findings[len(blocks):], mostRows, page.Headline)))...)
 }
 
-func (r report) finding(f inspect.Finding, sources map[string]page.Source) []page.Line {
+func (r report) finding(f inspect.Finding) []page.Line {
 	story := append([]page.Line{page.Prose(page.Plain.Of(f.Summary))}, page.Evidence(f, mostRows)...)
 	cure := page.Advice(f)
 	if recorded := r.History.Source != nil; recorded && len(f.Remedies) > 0 {
@@ -73,21 +72,30 @@ func (r report) finding(f inspect.Finding, sources map[string]page.Source) []pag
 	} else if len(f.Remedies) > 0 {
 		cure = append(cure, page.Row(page.Plain.Of("To free it now: "+page.UnblockCommand(r.Job, f.Remedies))))
 	}
-	blocks := [][]page.Line{story, cure}
-	sites := byLine(f.Sites)
+	blocks, sites := [][]page.Line{story, cure}, byLine(f.Sites)
+	if o := f.Origin; o != nil {
+		blocks = slices.Insert(blocks, 0, append([]page.Line{page.Origin(o, r.source(o.Frame))}, r.excerpt(o.Frame)...))
+		sites = slices.DeleteFunc(sites, func(s inspect.Site) bool { return s.Frame.File == o.Frame.File && s.Frame.Line == o.Frame.Line })
+	}
 	for _, site := range sites[:min(len(sites), mostSites)] {
-		if _, read := sources[site.Frame.File]; !read {
-			sources[site.Frame.File] = page.SourceOf(r.Snapshot, site.Frame.File)
-		}
-		title := fmt.Sprintf("%s:%d, on %s", site.Frame.File, site.Frame.Line, site.Ranks.Phrase())
-		source := sources[site.Frame.File]
-		lines := source.Around(site.Frame.Line, sourceReach)
-		if than, newer := source.Newer(r.Snapshot, site.Frame); newer {
-			lines = append(page.Note("The source is newer than %s, so it may not be the code that runs.", than), lines...)
-		}
-		blocks = append(blocks, page.Titled(title, lines))
+		blocks = append(blocks, page.Titled(fmt.Sprintf("%s:%d, on %s", site.Frame.File, site.Frame.Line, site.Ranks.Phrase()), r.excerpt(site.Frame)))
 	}
 	return page.Join(blocks...)
+}
+
+func (r report) source(site inspect.Frame) page.Source {
+	if _, read := r.sources[site.File]; !read {
+		r.sources[site.File] = page.SourceOf(r.Snapshot, site.File)
+	}
+	return r.sources[site.File]
+}
+
+func (r report) excerpt(site inspect.Frame) []page.Line {
+	lines := r.source(site).Around(site.Line, sourceReach)
+	if than, newer := r.source(site).Newer(r.Snapshot, site); newer {
+		return append(page.Note("The source is newer than %s, so it may not be the code that runs.", than), lines...)
+	}
+	return lines
 }
 
 // byLine joins the sites that share a line, as the calls inside one library function do.

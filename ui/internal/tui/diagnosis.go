@@ -33,7 +33,7 @@ func (m *model) diagnosisSheet(width int) sheet {
 		head := page.Headline(*f)
 		head = head.After(head.Spans[0].Tone.Of("✖ "))
 		lines = slices.Concat(lines, []page.Line{head}, page.Indent(slices.Concat(
-			[]page.Line{page.Prose(page.Plain.Of(f.Summary))}, m.offer(f), page.Advice(*f), page.Evidence(*f, mostFacts)), 2))
+			m.origin(f.Origin), []page.Line{page.Prose(page.Plain.Of(f.Summary))}, m.offer(f), page.Advice(*f), page.Evidence(*f, mostFacts)), 2))
 	}
 	lines = append(lines, page.Titled("Did not answer", page.Unreachable(m.now.Snapshot, mostFacts))...)
 	if !m.now.probed && len(m.now.Ranks) > 0 {
@@ -52,4 +52,18 @@ func (m *model) offer(f *inspect.Finding) []page.Line {
 		return []page.Line{page.Item(page.Good.Of("Remedy: "), remedy)}
 	}
 	return []page.Line{page.Item(page.Good.Of("Press u to unblock: "), remedy)}
+}
+
+// origin is the user's line, with its text once that has been read.
+func (m *model) origin(o *inspect.OwnLine) []page.Line {
+	if o == nil {
+		return nil
+	}
+	var source page.Source
+	if known := m.source(o.Frame.File); known != nil {
+		source = *known
+	}
+	lines := append([]page.Line{page.Origin(o, source)}, source.Around(o.Frame.Line, 0)...)
+	lines[len(lines)-1].Site, lines[len(lines)-1].Object = o.Frame, 0
+	return lines
 }

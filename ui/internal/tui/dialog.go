@@ -17,7 +17,7 @@ type dialog struct {
 	// yes answers a question. Only y does that, so that an enter too many changes no rank.
 	yes    update
 	yesTo  string
-	chosen int
+	chosen int // -1 until the user picks one, where the first could end the job
 	top    int
 	wide   bool
 }
@@ -52,14 +52,18 @@ func (d *dialog) frame(width, height int) box {
 	d.top = clamp(d.top, 0, b.sheet.rows-b.room())
 	b.cursor = cursor{row: -1, top: d.top}
 	if d.choices != nil {
-		b.cursor = cursor{row: b.sheet.rows - len(menu) + d.chosen, moved: true}
-		b.cursor.settle(b.sheet, b.room())
+		b.cursor = cursor{row: b.sheet.rows - len(menu) + max(d.chosen, 0), moved: true}
+		if b.cursor.settle(b.sheet, b.room()); d.chosen < 0 {
+			b.cursor.row = -1
+		}
 	}
 	return b
 }
 
 func (d *dialog) scroll(by int) {
-	d.top, d.chosen = max(0, d.top+by), clamp(d.chosen+by, 0, len(d.choices)-1)
+	if by != 0 {
+		d.top, d.chosen = max(0, d.top+by), clamp(d.chosen+by, 0, len(d.choices)-1)
+	}
 }
 
 var dialogMoves = map[string]int{"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -10, "pgdown": 10, "space": 10, "home": -far, "g": -far, "end": far, "G": far}
@@ -69,6 +73,8 @@ func (d *dialog) press(key string) (chosen update, closes bool) {
 	switch {
 	case key == "y" && d.yes != nil:
 		return d.yes, true
+	case key == "enter" && d.chosen < 0:
+		return nil, false
 	case key == "enter" && d.choices != nil:
 		return d.choices[d.chosen].do, true
 	case key == "esc" || key == "q" || key == "n" || key == "?" || key == "enter" && d.yes == nil:

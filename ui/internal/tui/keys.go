@@ -76,7 +76,7 @@ func movingKeys() []binding {
 		bind("pgup pgdown ctrl+u ctrl+d ctrl+b ctrl+f", "pgup pgdn", "Move by a page", pairs(func(m *model, d int) { m.move(m.focus, d*m.pageRows()) })),
 		bind("g G home end", "g G", "Go to the first or last line", pairs(func(m *model, d int) { m.move(m.focus, d*far) })),
 		bind("shift+tab tab", "tab shift-tab", "Go to the next box: ranks, pane, diagnosis", pairs(func(m *model, d int) { m.focus = (m.focus + areas + area(d)) % areas })),
-		bind("left right h l [ ]", "← → h l", "Show the previous or next pane", pairs(func(m *model, d int) { m.showPane(m.pane + d) })),
+		bind("left right h l [ ]", "← → h l", "Show the previous or next pane", pairs(func(m *model, d int) { m.showPane(m.nextPane(d)) })),
 		bind("{ } shift+left shift+right", "{ }", "Scroll a wide table sideways", pairs((*model).pan)),
 		bind("enter", "enter", "Open a group, or go to what the line names", does(func(m *model) { _, open := m.opening(); open() })),
 		bind("esc backspace", "esc", "Go back; cancel an action; clear the filter or marks", does(func(m *model) { _, back := m.retreat(); back() })),
@@ -93,7 +93,9 @@ func noFinding(m *model) string { return either(m.shownFinding() == nil, "there 
 func lookingKeys() []binding {
 	var keys []binding
 	for i, p := range panes {
-		keys = append(keys, bind(p.key, p.key, p.name+": "+p.about, does(func(m *model) { m.showPane(i) })))
+		keys = append(keys, bind(p.key, p.key, p.name+": "+p.about, does(func(m *model) { m.showPane(i) })).unless(func(m *model) string {
+			return either(m.hides(i), "no rank was seen to use RDMA", "")
+		}))
 	}
 	return topic(looking, append(keys,
 		bind("/", "/", "Filter by rank set, host, state, call or function", does((*model).askFilter)),
@@ -226,6 +228,22 @@ func (m *model) hints() []hint {
 	return all
 }
 
+var stateWords = []struct {
+	inspect.Activity
+	means string
+}{
+	{inspect.Works, "It has completed communication since the last sample"},
+	{inspect.Runs, "It is on a CPU, outside MPI"},
+	{inspect.Spins, "It is on a CPU, and waits in an MPI call"},
+	{inspect.Polling, "It loops on MPI_Test or MPI_Iprobe, and finds nothing"},
+	{inspect.Asleep, "It is blocked in a system call"},
+	{inspect.InStateD, "It sleeps in the kernel, where no signal reaches it"},
+	{inspect.IsStopped, "A signal or a debugger has stopped it"},
+	{inspect.IsHeld, "mpistuck keeps it from running"},
+	{inspect.IsDead, "It has ended without MPI_Finalize"},
+	{inspect.IsFinished, "It has ended after MPI_Finalize"},
+}
+
 func (m *model) showHelp() {
 	var lines []page.Line
 	for i, b := range m.keys {
@@ -236,6 +254,10 @@ func (m *model) showHelp() {
 			lines = page.Join(lines, []page.Line{page.Row(page.Strong.Of(b.topic))})
 		}
 		lines = append(lines, page.Item(page.Accent.Ofs("  %s", b.Help().Key).Fit(17), either(b.why(m) == "", page.Plain, page.Faint).Of(b.Help().Desc)))
+	}
+	lines = page.Join(lines, []page.Line{page.Row(page.Strong.Of("What a rank does"))})
+	for _, state := range stateWords {
+		lines = append(lines, page.Item(page.Activity(state.Activity).Fit(15), page.Plain.Of(state.means)).After(page.Gap(2)))
 	}
 	m.dialog = &dialog{title: "Keys", text: lines, wide: true}
 }

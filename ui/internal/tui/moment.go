@@ -20,6 +20,7 @@ type moment struct {
 	graph    page.Graph
 	extent   string
 	probed   bool
+	usesRDMA bool
 	seen     inspect.RankSet
 	culprits inspect.RankSet
 	held     inspect.RankSet
@@ -75,6 +76,9 @@ func (now *moment) survey() {
 			known[r.Host], now.hosts, members = at, append(now.hosts, host{name: r.Host}), append(members, nil)
 		}
 		now.hostOf[i], members[at] = at, append(members[at], r.Rank)
+		if v := r.Verbs; v != nil {
+			now.usesRDMA = now.usesRDMA || !v.KernelOnly || len(v.QPs)+len(v.CQs)+len(v.CMIDs)+v.Memory.Count > 0
+		}
 		if r.Held {
 			held = append(held, r.Rank)
 		}

@@ -18,7 +18,7 @@ func (m *model) choose(rank int) {
 }
 
 func (m *model) showPane(pane int) {
-	if pane = (pane + len(panes)) % len(panes); pane != m.pane {
+	if pane != m.pane {
 		m.pane, m.cursors[inPane], m.site = pane, cursor{}, inspect.Frame{}
 		m.layout.grown[inPane] = 0
 	}

@@ -74,17 +74,26 @@ func (now *moment) group(key groupKey, ranks inspect.RankSet) listGroup {
 	return group
 }
 
-// byPosition sets the culprits apart from others at the same place, and puts them first.
+// byPosition sets the culprits apart from others at the same place, and puts them first. So that rows
+// keep their place, they are otherwise by rank, and ranks that work are one row wherever they were caught.
 func byPosition(now *moment) listing {
 	var culprits, others listing
+	var working inspect.RankSet
 	for _, g := range now.groups {
-		rest := g.Ranks.Without(now.culprits)
-		if ranks := g.Ranks.Without(rest); len(ranks) > 0 {
+		if ranks := g.Ranks.Intersect(now.culprits); len(ranks) > 0 {
 			culprits = append(culprits, now.group(groupKey{Position: g.Position}, ranks))
 		}
-		if len(rest) > 0 {
+		if rest := g.Ranks.Without(now.culprits); g.Activity == inspect.Works {
+			working = append(working, rest...)
+		} else if len(rest) > 0 {
 			others = append(others, now.group(groupKey{Position: g.Position}, rest))
 		}
+	}
+	if len(working) > 0 {
+		others = append(others, now.group(groupKey{Position: inspect.Position{Activity: inspect.Works}}, working.Union(nil)))
+	}
+	for _, part := range []listing{culprits, others} {
+		slices.SortFunc(part, func(a, b listGroup) int { return a.ranks[0].First - b.ranks[0].First })
 	}
 	return append(culprits, others...)
 }

@@ -53,6 +53,21 @@ func paneNamed(name string) int {
 	return max(0, slices.IndexFunc(panes, func(p pane) bool { return p.name == name }))
 }
 
+// hides reports whether a pane is about RDMA, in a job that uses none.
+func (m *model) hides(pane int) bool {
+	layer := inspect.Layer(panes[pane].name)
+	return pane != m.pane && !m.now.usesRDMA && (layer == inspect.RDMALayer || layer == inspect.CQLayer || layer == inspect.MemoryLayer)
+}
+
+// nextPane returns the pane whose tab is before or after the one in front.
+func (m *model) nextPane(direction int) int {
+	pane := (m.pane + direction + len(panes)) % len(panes)
+	for m.hides(pane) {
+		pane += direction
+	}
+	return pane
+}
+
 // paneState is what the panes keep between moments.
 type paneState struct {
 	whole   bool                    // show library frames and helper threads
@@ -64,10 +79,10 @@ type paneState struct {
 
 // paneKey is all that a pane is made from.
 type paneKey struct {
-	now                               *moment
-	pane, rank, other, width, changes int
-	whole                             bool
-	site                              inspect.Frame
+	now                                        *moment
+	pane, rank, other, width, changes, finding int
+	whole                                      bool
+	site                                       inspect.Frame
 }
 
 func layerPane(layer inspect.Layer, key, about string) pane {
@@ -90,7 +105,7 @@ func (m *model) fillPane(b *box) {
 
 func (m *model) paneSheet(width int) sheet {
 	p := panes[m.pane]
-	return m.panes.sheet.get(paneKey{m.now, m.pane, m.rank, m.counterpart(), width, m.panes.changes, m.panes.whole, m.site}, func() sheet {
+	return m.panes.sheet.get(paneKey{m.now, m.pane, m.rank, m.counterpart(), width, m.panes.changes, m.finding, m.panes.whole, m.site}, func() sheet {
 		if p.ofRank && m.selected() == nil {
 			return sheetOf(m.absence(), width)
 		}
@@ -130,11 +145,15 @@ func (m *model) tabs(b box) (page.Line, []int) {
 	var starts []int
 	roomy := b.width >= 96
 	for i, p := range panes {
+		if m.hides(i) {
+			starts = append(starts, line.Width())
+			continue
+		}
 		if i == 0 || p.ofRank != panes[i-1].ofRank {
 			line = line.Then(b.edge().Of(either(i > 0 && (roomy || i-1 != m.pane), " ─", "─")))
 		}
 		starts = append(starts, line.Width())
-		afterBracket := i == m.pane+1 && p.ofRank == panes[m.pane].ofRank
+		afterBracket := i == m.nextPane(1) && i > m.pane && p.ofRank == panes[m.pane].ofRank
 		if roomy && (i == m.pane || i > 0 && p.ofRank == panes[i-1].ofRank && !afterBracket) {
 			line = line.Then(page.Gap(1))
 		}

@@ -39,7 +39,7 @@ func (m *model) logSheet(width int) sheet {
 			if i < len(lines) {
 				return lines[i]
 			}
-			return eventLine(history.Operations[i-len(lines)])
+			return eventLine(m.now.Snapshot, history.Operations[i-len(lines)])
 		},
 	}
 }
@@ -51,11 +51,12 @@ func (m *model) log() []inspect.LogEntry {
 	return m.player.logUntil(m.now.Time)
 }
 
-func eventLine(op inspect.Operation) page.Line {
+func eventLine(s *inspect.Snapshot, op inspect.Operation) page.Line {
 	inMPI := op.Layer == inspect.MPILayer
 	verb := either(op.Ends, either(inMPI, "leaves", "completes"), either(inMPI, "enters", "posts"))
+	_, site := s.Stacks[op.Stack].MPICall()
 	line := page.Row(page.Faint.Of(op.Time.Local().Format("15:04:05.000000")+"  "), page.Strong.Ofs("rank %-3d ", op.Rank),
-		page.Plain.Ofs("%-10s", verb), page.Accent.Of(op.Name), page.Faint.Ofs("  %s %d", either(inMPI, "thread", "QP"), op.Object))
-	line.Link = page.Link{Rank: op.Rank, Layer: op.Layer, Object: op.Object}
+		page.Plain.Ofs("%-10s", verb), page.Accent.Of(op.Name), page.Plain.Of(words.At(site)), page.Faint.Ofs("  %s %d", either(inMPI, "thread", "QP"), op.Object))
+	line.Link, line.Site = page.Link{Rank: op.Rank, Layer: op.Layer, Object: op.Object}, site
 	return line
 }

@@ -31,7 +31,11 @@ func (m *model) shownSite() inspect.Frame {
 	return m.ownSite()
 }
 
+// ownSite is the finding's origin on the ranks that it is about, and elsewhere where the rank stands.
 func (m *model) ownSite() inspect.Frame {
+	if f := m.shownFinding(); f != nil && f.Origin != nil && f.Origin.Frame.Line > 0 && f.Origin.Ranks.Contains(m.rank) {
+		return f.Origin.Frame
+	}
 	if index := m.now.index(m.rank); index >= 0 {
 		return m.now.position(index).Site
 	}
@@ -51,12 +55,18 @@ func (m *model) hasSource() bool {
 	return false
 }
 
-// fetchSource reads the file that is wanted, in the background: it may lie on a dead mount.
+// fetchSource reads the files that are wanted, in the background: they may lie on a dead mount.
 func (m *model) fetchSource() tea.Cmd {
 	if m.now == nil || m.now.History.Source != nil {
 		return nil
 	}
-	site := m.shownSite()
+	if f := m.shownFinding(); f != nil && f.Origin != nil {
+		return tea.Batch(m.fetchFile(f.Origin.Frame), m.fetchFile(m.shownSite()))
+	}
+	return m.fetchFile(m.shownSite())
+}
+
+func (m *model) fetchFile(site inspect.Frame) tea.Cmd {
 	if known, asked := m.panes.sources[site.File]; asked && (known == nil || !known.Retry.Due()) || site.Line == 0 {
 		return nil
 	}
@@ -75,14 +85,19 @@ func (m *model) fetchSource() tea.Cmd {
 	})
 }
 
+// source returns nil for a file that has not been read yet.
+func (m *model) source(file string) *page.Source {
+	if m.now.History.Source != nil {
+		return new(page.SourceOf(m.now.Snapshot, file))
+	}
+	return m.panes.sources[file]
+}
+
 func (m *model) sourceSheet(width int) sheet { return m.code(m.shownSite(), sourceReach, width) }
 
 // code shows the lines around a site, and says which ranks are at each.
 func (m *model) code(site inspect.Frame, reach, width int) sheet {
-	source, recorded := m.panes.sources[site.File], m.now.History.Source != nil
-	if recorded {
-		source = new(page.SourceOf(m.now.Snapshot, site.File))
-	}
+	source, recorded := m.source(site.File), m.now.History.Source != nil
 	switch {
 	case site.Line == 0:
 		return sheetOf(page.Note("No source line is known here. Compile the program with -g to get one."), width)

@@ -170,18 +170,24 @@ func (m *model) fillRanks(b *box) {
 }
 
 func (m *model) rankRows(rows []listRow, width int) []page.Line {
-	const marks, leastPlace = 4, 12
-	table := func(place func(inspect.Frame) page.Span) []page.Line {
-		return page.Table("||||", rows, len(rows), func(row listRow) page.Line { return m.rankCells(row, width, place) })
+	const marks, leastPlace, leastCall = 4, 12, 8
+	table := func(callRoom int, place func(inspect.Frame) page.Span) []page.Line {
+		return page.Table("||||", rows, len(rows), func(row listRow) page.Line { return m.rankCells(row, width, callRoom, place) })
 	}
-	// The place gets the room that the other columns leave, and its line number always shows.
-	room := width
-	for _, line := range table(func(inspect.Frame) page.Span { return page.Plain.Of("x") }) {
+	// The user's function and line get their room first, the call what they leave, and a line number always shows.
+	wanted, room := 0, width
+	for _, line := range table(0, func(site inspect.Frame) page.Span {
+		wanted = max(wanted, placeCell(site, width).Width())
+		return page.Plain.Of("x")
+	}) {
+		room = min(room, width-marks-line.Width()-1)
+	}
+	callRoom := max(leastCall, room-wanted)
+	room = width
+	for _, line := range table(callRoom, func(inspect.Frame) page.Span { return page.Plain.Of("x") }) {
 		room = min(room, width-marks-line.Width()+1)
 	}
-	lines := table(func(site inspect.Frame) page.Span {
-		return page.Plain.Of(site.Place()).CutMiddle(max(room, leastPlace))
-	})
+	lines := table(callRoom, func(site inspect.Frame) page.Span { return placeCell(site, max(room, leastPlace)) })
 	for i, row := range rows {
 		group := m.list.listing[row.group]
 		ranks, fold := group.ranks, either(m.list.open[group.key], "▾", "▸")
@@ -197,11 +203,19 @@ func (m *model) rankRows(rows []listRow, width int) []page.Line {
 	return lines
 }
 
+// placeCell has the function before its line, where both fit.
+func placeCell(site inspect.Frame, room int) page.Span {
+	if both := page.Plain.Of(site.Function + " " + site.Place()); site.Line > 0 && site.Function != "" && both.Width() <= room {
+		return both
+	}
+	return page.Plain.Of(site.Place()).CutMiddle(room)
+}
+
 // rankCells gives the ranks, their state, call and place, and a figure that depends on the order.
-func (m *model) rankCells(row listRow, width int, place func(inspect.Frame) page.Span) page.Line {
+func (m *model) rankCells(row listRow, width, callRoom int, place func(inspect.Frame) page.Span) page.Line {
 	now, group := m.now, m.list.listing[row.group]
 	positionCells := func(name page.Span, at inspect.Position) page.Line {
-		return page.Row(name, page.Activity(at.Activity), page.Doing(at).Cut(width/3), place(at.Site))
+		return page.Row(name, page.Activity(at.Activity), either(at.Call != "", page.Doing(at), page.Span{}).Cut(callRoom), place(at.Site))
 	}
 	if row.member == head {
 		name, count := page.Strong.Of(page.Ranks(group.ranks)).Cut(width/3), page.Faint.Of(words.Plural(len(group.members), "rank"))

@@ -90,7 +90,9 @@ func (m *model) offerRemedies() {
 			return m.askCure(c)
 		}})
 	}
-	m.dialog = d
+	if m.dialog = d; len(offered) == 0 || offered[0][0].Action.MayEndJob() {
+		d.chosen = -1
+	}
 }
 
 func (m *model) offerSignals(rank int) {

@@ -34,6 +34,8 @@ type Supervisor struct {
 	Options  *Options         // nil without a watchdog
 	Traces   *recording.Files // nil when not recording
 	Events   bool
+	// Own and Library say whose code is whose, as in ranks.Target.
+	Own, Library []string
 
 	command   *os.Process
 	launchers map[int]*launcher // by pid; only search uses it
@@ -174,7 +176,7 @@ func (l *launcher) mayRetry() bool {
 
 // follow reports whether the launcher is worth another look, as it may yet start a job.
 func (s *Supervisor) follow(ctx context.Context, l *launcher) (retry bool) {
-	job, err := ranks.Attach(ctx, ranks.Target{JobID: l.job.ID})
+	job, err := ranks.Attach(ctx, ranks.Target{JobID: l.job.ID, Own: s.Own, Library: s.Library})
 	if err != nil {
 		s.failure.Store(&err)
 		return true

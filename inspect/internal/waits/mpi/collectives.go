@@ -45,19 +45,9 @@ type Variant struct {
 	Signature
 	Ranks []int
 	Site  inspect.Frame // of the first of them
+	Stack inspect.StackID
 	// The members that did not, as a whole and as alternatives.
 	allOthers, anyOther *waitgraph.Party
-}
-
-func (m *Matcher) commState(rank int, id inspect.CommID) *inspect.CommState {
-	if r := m.job.At(rank); r.HasLedger() {
-		for i := range r.MPI.Comms {
-			if r.MPI.Comms[i].ID == id {
-				return &r.MPI.Comms[i]
-			}
-		}
-	}
-	return nil
 }
 
 func (m *Matcher) collective(key collectiveKey) *Collective {
@@ -68,7 +58,7 @@ func (m *Matcher) collective(key collectiveKey) *Collective {
 	var absent, inside, away []int
 	variants := map[Signature]*Variant{}
 	for member := range m.job.Within(m.job.Comms[key.Comm].Members).All() {
-		state := m.commState(member, key.Comm)
+		state := m.job.At(member).CommState(key.Comm)
 		if state == nil || state.Entered < key.Ordinal {
 			if absent = append(absent, member); c.doubt == "" {
 				c.doubt = m.forgotten(member, key.Comm)
@@ -87,7 +77,7 @@ func (m *Matcher) collective(key collectiveKey) *Collective {
 			call := state.Recent[len(state.Recent)-1-int(back)]
 			s := signatureOf(call.Call, call.Root, call.Bytes)
 			if variants[s] == nil {
-				variants[s] = &Variant{Signature: s, Site: call.Site}
+				variants[s] = &Variant{Signature: s, Site: call.Site, Stack: call.Stack}
 				c.Variants = append(c.Variants, variants[s])
 			}
 			variants[s].Ranks = append(variants[s].Ranks, member)

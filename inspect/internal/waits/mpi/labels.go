@@ -40,6 +40,9 @@ func (c *Call) Label(shown int) string {
 	if text = cmp.Or(key.position.Call, key.call); n.Request != nil {
 		text += " (" + c.purpose(n) + ")"
 	}
+	if key.position.API != "" {
+		text += " under " + key.position.API
+	}
 	if text += words.At(key.position.Site); n.State == Opaque {
 		text += ", not modelled"
 	}

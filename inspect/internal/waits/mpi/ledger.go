@@ -31,6 +31,7 @@ type Backlog struct {
 	Envelope
 	Count  int
 	Site   inspect.Frame
+	Stack  inspect.StackID
 	Takers int // the pending receives that may have taken one
 
 	bucket int
@@ -40,7 +41,7 @@ type Backlog struct {
 // countedBacklogs goes by the tallies of all that sent to a rank.
 func (m *Matcher) countedBacklogs(receiver int) (found []Backlog) {
 	for _, sender := range m.sent[receiver] {
-		if sender.channel == nil || m.commState(receiver, sender.channel.Comm) == nil {
+		if sender.channel == nil || m.job.At(receiver).CommState(sender.channel.Comm) == nil {
 			continue // it has not made the communicator yet, or freed it long ago
 		}
 		received := m.channel(receiver, sender.channel.Comm, sender.from).Received
@@ -48,7 +49,7 @@ func (m *Matcher) countedBacklogs(receiver int) (found []Backlog) {
 			for _, tags := range unreceived(sent, tallyOf(received, sent.Bucket)) {
 				found = append(found, Backlog{
 					Envelope: Envelope{sender.channel.Comm, sender.from, tags.tag},
-					bucket:   sent.Bucket, Count: tags.count, left: tags.count, Site: sent.Site,
+					bucket:   sent.Bucket, Count: tags.count, left: tags.count, Site: sent.Site, Stack: sent.Stack,
 				})
 			}
 		}

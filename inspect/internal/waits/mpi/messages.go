@@ -72,7 +72,7 @@ func (m *Matcher) anyForgotten(senders *waitgraph.Party, comm inspect.CommID) st
 // forgotten says so if a rank has no record of a communicator that it belongs to. One that is
 // still in MPI_Init has rightly none, and has sent nothing.
 func (m *Matcher) forgotten(rank int, comm inspect.CommID) string {
-	if r := m.job.At(rank); r.HasLedger() && r.MPI.Phase != inspect.Initializing && m.commState(rank, comm) == nil {
+	if r := m.job.At(rank); r.HasLedger() && r.MPI.Phase != inspect.Initializing && m.job.At(rank).CommState(comm) == nil {
 		return fmt.Sprintf("rank %d has no record of %s: it has not made it yet, or freed it long ago", rank, m.job.CommName(comm))
 	}
 	return ""
@@ -91,7 +91,7 @@ func (m *Matcher) needOfSend(r *waits.Rank, request *inspect.Request) Need {
 	switch {
 	case request.Buffered:
 		return Need{State: Done}
-	case counted && m.commState(request.Peer, request.Comm) == nil:
+	case counted && m.job.At(request.Peer).CommState(request.Comm) == nil:
 		return unmatched
 	}
 	sent, box := Envelope{request.Comm, r.Number, request.Tag}, m.Inbox(request.Peer)
@@ -132,7 +132,7 @@ func (m *Matcher) needsOfDetach(r *waits.Rank) (needs []Need) {
 			continue
 		}
 		peer := m.job.At(channel.Peer)
-		if !peer.HasLedger() || m.commState(channel.Peer, channel.Comm) == nil ||
+		if !peer.HasLedger() || m.job.At(channel.Peer).CommState(channel.Comm) == nil ||
 			slices.ContainsFunc(peer.MPI.Requests, func(q inspect.Request) bool { return q.Op == inspect.Transfer || q.Op == inspect.Probe && q.Granted }) {
 			return []Need{{State: Opaque}}
 		}

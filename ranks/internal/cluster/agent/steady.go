@@ -99,12 +99,12 @@ func steady(sample, truth, shown, expected *inspect.Snapshot, exact inspect.Rank
 			step := interval{elapsed, !exact.Contains(r.Rank) && !r.Held && completed(r) == completed(was), sample, shown}
 			step.steadyRank(r, was, shown.Rank(r.Rank), expected.Rank(r.Rank))
 		}
-		for _, t := range r.Threads {
-			if stack, known := sample.Stacks[t.Stack]; known {
-				stacks[t.Stack] = stack
-			} else if stack, known = shown.Stacks[t.Stack]; known {
-				stacks[t.Stack] = stack
-			}
+	}
+	for id := range sample.StacksInUse() {
+		if stack, known := sample.Stacks[id]; known {
+			stacks[id] = stack
+		} else if stack, known = shown.Stacks[id]; known {
+			stacks[id] = stack
 		}
 	}
 	sample.Stacks = stacks

@@ -3,6 +3,7 @@ package symbols
 import (
 	"cmp"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -60,6 +61,9 @@ func readable(symbol string, maybeFortran bool) string {
 	if strings.HasPrefix(symbol, "_Z") {
 		return withoutABITags(demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.MaxLength(maxNameBits)))
 	}
+	if parts := cythonFunction().FindStringSubmatch(symbol); parts != nil {
+		return cythonName(parts[1])
+	}
 	if isFortranMain(symbol) {
 		return "MAIN"
 	}
@@ -80,5 +84,19 @@ func withoutABITags(name string) string {
 		}
 		_, after, _ := strings.Cut(tag, "]")
 		name = before + after
+	}
+}
+
+var cythonFunction = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^__pyx_(?:pw|pf|f)_(\d.*)`) })
+
+// cythonName reads scopes that each begin with their length, and then a name that may begin with a counter.
+func cythonName(rest string) (name string) {
+	for {
+		text := strings.TrimLeft(rest, "0123456789")
+		length, _ := strconv.Atoi(rest[:len(rest)-len(text)])
+		if length <= 0 || length >= len(text)-1 || text[length] != '_' {
+			return name + text
+		}
+		name, rest = name+text[:length]+".", text[length+1:]
 	}
 }

@@ -9,10 +9,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
 
 	"mpistuck/inspect"
+	"mpistuck/ranks/internal/proc/resources"
 )
 
 // Variables returns the arguments and simple locals in scope at a frame: one list for each of the
@@ -71,8 +74,32 @@ func (s *scope) variable(entry *dwarf.Entry) (v inspect.Variable, simple bool) {
 	_, v.Address = underlying(t).(*godwarf.PtrType)
 	if data := s.valueOf(entry, int(t.Size())); data != nil {
 		v.Value = format(t, data)
+		if text := s.text(t, data); text != "" && !resources.IsSecret(v.Name) {
+			v.Value, v.Address = text, false
+		}
 	}
 	return v, true
+}
+
+// text returns the beginning of what a char * points at, quoted, if that reads as a string.
+func (s *scope) text(t godwarf.Type, data []byte) string {
+	const longest = 40
+	pointer, is := underlying(t).(*godwarf.PtrType)
+	if !is || len(data) != 8 || underlying(pointer.Type).Common().Name != "char" {
+		return ""
+	}
+	var text []byte
+	for next := []byte{0}; len(text) <= longest && s.Read(binary.LittleEndian.Uint64(data)+uint64(len(text)), next) && next[0] != 0; {
+		text = append(text, next[0])
+	}
+	shown := strings.ToValidUTF8(string(text[:min(len(text), longest)]), "")
+	switch {
+	case shown == "" || len(shown) < len(text)-utf8.UTFMax || strings.ContainsFunc(shown, func(r rune) bool { return !unicode.IsGraphic(r) && !unicode.IsSpace(r) }):
+		return ""
+	case len(text) > longest:
+		return strconv.Quote(shown) + "..."
+	}
+	return strconv.Quote(shown)
 }
 
 func (s *scope) valueOf(entry *dwarf.Entry, size int) []byte {
@@ -115,7 +142,7 @@ func underlying(t godwarf.Type) godwarf.Type {
 // longestArray admits coordinates and lists of neighbours, and keeps out the program's data.
 const longestArray = 6
 
-// isSimple holds for numbers, pointers and short arrays of integers. Text is never read.
+// isSimple holds for numbers, pointers and short arrays of integers.
 func isSimple(t godwarf.Type, depth int) bool {
 	switch t := underlying(t).(type) {
 	case *godwarf.IntType, *godwarf.UintType, *godwarf.EnumType, *godwarf.BoolType:

@@ -51,5 +51,5 @@ func variablesOf(view space.View, tid int) []inspect.FrameVariables {
 }
 
 func isOwn(f inspect.Frame) bool {
-	return f.Origin() == inspect.ProgramCode && f.Line > 0 && !strings.HasPrefix(f.File, "/usr/include/")
+	return f.Origin() == inspect.ProgramCode && f.Line > 0 && !f.IsInterpreter() && !strings.HasPrefix(f.File, "/usr/include/")
 }

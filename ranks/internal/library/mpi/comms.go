@@ -1,6 +1,9 @@
 package mpi
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"sort"
 
 	"mpistuck/inspect"
@@ -92,7 +95,7 @@ func (t *tables) communicators() ([]inspect.CommState, map[inspect.CommID]inspec
 		return groups[group]
 	}
 	var states []inspect.CommState
-	known := map[inspect.CommID]inspect.Comm{}
+	known, callers := map[inspect.CommID]inspect.Comm{}, t.callersByComm()
 	for i := range t.comms {
 		c := t.comm(uint16(i + 1))
 		if c == nil {
@@ -111,8 +114,9 @@ func (t *tables) communicators() ([]inspect.CommState, map[inspect.CommID]inspec
 		}
 		described.Foreign = described.Foreign || budget < 0
 		known[inspect.CommID(c.id)] = described
-		states = append(states, inspect.CommState{ID: inspect.CommID(c.id), Entered: c.entered, Freed: c.freed != 0, Recent: t.recent(c)})
+		states = append(states, inspect.CommState{ID: inspect.CommID(c.id), Entered: c.entered, Freed: c.freed != 0, Recent: t.recent(c), Callers: callers[c]})
 	}
+	t.numberAlike(known)
 	return states, known
 }
 
@@ -120,7 +124,54 @@ func (t *tables) recent(c *comm) []inspect.CollectiveCall {
 	calls := make([]inspect.CollectiveCall, min(c.entered, recentCollectives))
 	for i := range calls {
 		entered := c.recent[(c.entered-uint64(len(calls)-1-i))%recentCollectives]
-		calls[i] = inspect.CollectiveCall{Call: t.name(entered.call), Root: t.worldRank(c, entered.root), Bytes: entered.bytes, Site: t.site(entered.site)}
+		calls[i] = inspect.CollectiveCall{Call: t.name(entered.call), Root: t.worldRank(c, entered.root), Bytes: entered.bytes, Site: t.site(entered.site), Stack: t.keep(entered.site)}
 	}
 	return calls
+}
+
+// numberAlike tells apart the communicators that would look the same, by the order in which they were made.
+func (t *tables) numberAlike(known map[inspect.CommID]inspect.Comm) {
+	type look struct {
+		name, origin, place string
+		local, remote       uint16
+	}
+	alike := map[look][]*comm{}
+	for i := range t.comms {
+		if c := t.comm(uint16(i + 1)); c != nil {
+			seen := known[inspect.CommID(c.id)]
+			key := look{seen.Name, seen.Origin, seen.Site.Place(), c.local, c.remote}
+			alike[key] = append(alike[key], c)
+		}
+	}
+	for _, comms := range alike {
+		slices.SortFunc(comms, func(a, b *comm) int { return cmp.Compare(a.made, b.made) })
+		for i := 0; len(comms) > 1 && i < len(comms); i++ {
+			numbered := known[inspect.CommID(comms[i].id)]
+			numbered.Serial = i + 1
+			known[inspect.CommID(comms[i].id)] = numbered
+		}
+	}
+}
+
+// callersByComm is empty for a rank on the move. Its counts would mean nothing beside another's, and
+// naming all their frames takes time.
+func (t *tables) callersByComm() map[*comm][]inspect.Caller {
+	const still = 200 // milliseconds
+	callers, sums := map[*comm][]inspect.Caller{}, map[*comm]uint64{}
+	if t.summary.phase < phaseFinalizing && !slices.ContainsFunc(t.threads, func(slot thread) bool {
+		return slot.mode != waitOutside && probe.Now()-int64(slot.since) >= still
+	}) {
+		return callers
+	}
+	slices.SortFunc(t.callers, func(a, b caller) int { return cmp.Compare(a.first, b.first) })
+	for _, c := range t.callers {
+		if on := t.comm(c.comm); on != nil && c.count > 0 {
+			sums[on] += c.count
+			callers[on] = append(callers[on], inspect.Caller{Call: t.name(c.call), Stack: t.keep(uint64(c.context)), Count: c.count, First: c.first, Last: c.last})
+		}
+	}
+	maps.DeleteFunc(callers, func(on *comm, _ []inspect.Caller) bool {
+		return sums[on] != on.entered || len(t.located) >= mostAddresses
+	})
+	return callers
 }

@@ -3,7 +3,7 @@
 package mpi
 
 const (
-	mpiSectionVersion = 2
+	mpiSectionVersion = 3
 	maxNames          = 512
 	maxThreads        = 512
 	maxOps            = 16384
@@ -11,7 +11,9 @@ const (
 	maxGroups         = 2048
 	maxRuns           = 65536
 	maxChannels       = 8192
-	maxScriptSites    = 1024
+	maxScriptSites    = 4096
+	maxFrames         = 32768
+	maxCallers        = 8192
 	recentCollectives = 8
 	tagBuckets        = 16
 )
@@ -85,6 +87,22 @@ type envelope struct {
 	_       [4]byte
 }
 
+type frame struct {
+	address uint64
+	inner   uint16
+	_       [6]byte
+}
+
+type caller struct {
+	count   uint64
+	first   uint64
+	last    uint64
+	comm    uint16
+	context uint16
+	call    uint16
+	_       [2]byte
+}
+
 type op struct {
 	envelope       envelope
 	site           uint64
@@ -145,6 +163,7 @@ type comm struct {
 	id      uint64
 	entered uint64
 	site    uint64
+	made    uint64
 	freed   uint64
 	local   uint16
 	remote  uint16
@@ -174,6 +193,7 @@ type tally struct {
 	sum     uint64
 	squares uint64
 	site    uint64
+	sender  uint64
 }
 
 const (
@@ -210,6 +230,12 @@ type losses struct {
 	names     uint32
 }
 
+type exception struct {
+	site    uint64
+	type_   [64]byte
+	message [200]byte
+}
+
 type mpiSummary struct {
 	worldRank      int32
 	worldSize      int32
@@ -219,6 +245,7 @@ type mpiSummary struct {
 	unknownAbi     uint8
 	library        [124]byte
 	lost           losses
+	exception      exception
 	names          uint32
 	threads        uint32
 	ops            uint32
@@ -227,18 +254,22 @@ type mpiSummary struct {
 	runs           uint32
 	channels       uint32
 	scriptSites    uint32
+	frames         uint32
+	callers        uint32
 	libraryThreads [32]int32
 }
 
 type mpiTables struct {
 	summary     mpiSummary
 	names       [512]callName
-	_           [56]byte
+	_           [32]byte
 	threads     [512]thread
 	ops         [16384]op
 	comms       [2048]comm
 	groups      [2048]group
 	runs        [65536]run
 	channels    [8192]channel
-	scriptSites [1024]scriptSite
+	scriptSites [4096]scriptSite
+	frames      [32768]frame
+	callers     [8192]caller
 }

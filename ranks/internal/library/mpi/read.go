@@ -26,6 +26,8 @@ type State struct {
 	Rank, Size int // the size is 0 until MPI_Init returns
 	// Known describes the communicators that MPI.Comms names.
 	Known map[inspect.CommID]inspect.Comm
+	// Stacks has the calling contexts that MPI refers to.
+	Stacks map[inspect.StackID]inspect.Stack
 
 	threads        map[int]inspect.Thread
 	libraryThreads []int32
@@ -53,7 +55,7 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 		t.summary.worldRank < 0 || t.summary.worldRank >= max(t.summary.worldSize, 1):
 		return nil, errors.New("the process overwrote the probe's tables; look for a stray write in the program")
 	}
-	t.locate, t.sites = locate, map[uint64]inspect.Frame{}
+	t.contexts = readContexts(section, locate)
 	t.before = make([]int, len(t.runs)+1)
 	for i, r := range t.runs {
 		t.before[i+1] = t.before[i] + max(int(r.count), 0)
@@ -62,26 +64,21 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 	return t.state(), nil
 }
 
-const (
-	largestWorld = 1 << 24
-	// mostSites is far more than a program has pending. Each costs a search of the debug information.
-	mostSites = 4096
-)
+const largestWorld = 1 << 24
 
 // tables is the used part of mpiTables.
 type tables struct {
-	summary     mpiSummary
-	names       []callName
-	ops         []op
-	comms       []comm
-	groups      []group
-	runs        []run
-	channels    []channel
-	scriptSites []scriptSite
-	threads     []thread
+	summary  mpiSummary
+	names    []callName
+	ops      []op
+	comms    []comm
+	groups   []group
+	runs     []run
+	channels []channel
+	callers  []caller
+	threads  []thread
 
-	locate Locate
-	sites  map[uint64]inspect.Frame
+	*contexts
 	before []int // how many ranks the runs before each one hold
 }
 
@@ -89,14 +86,14 @@ func readTables(s *probe.Section) *tables {
 	var all *mpiTables // for its offsets only
 	n := probe.Read[mpiSummary](s, 0)
 	return &tables{
-		summary:     n,
-		names:       probe.ReadTable[callName](s, unsafe.Offsetof(all.names), n.names, maxNames),
-		ops:         probe.ReadTable[op](s, unsafe.Offsetof(all.ops), n.ops, maxOps),
-		comms:       probe.ReadTable[comm](s, unsafe.Offsetof(all.comms), n.comms, maxComms),
-		groups:      probe.ReadTable[group](s, unsafe.Offsetof(all.groups), n.groups, maxGroups),
-		runs:        probe.ReadTable[run](s, unsafe.Offsetof(all.runs), n.runs, maxRuns),
-		channels:    probe.ReadTable[channel](s, unsafe.Offsetof(all.channels), n.channels, maxChannels),
-		scriptSites: probe.ReadTable[scriptSite](s, unsafe.Offsetof(all.scriptSites), n.scriptSites, maxScriptSites),
+		summary:  n,
+		names:    probe.ReadTable[callName](s, unsafe.Offsetof(all.names), n.names, maxNames),
+		ops:      probe.ReadTable[op](s, unsafe.Offsetof(all.ops), n.ops, maxOps),
+		comms:    probe.ReadTable[comm](s, unsafe.Offsetof(all.comms), n.comms, maxComms),
+		groups:   probe.ReadTable[group](s, unsafe.Offsetof(all.groups), n.groups, maxGroups),
+		runs:     probe.ReadTable[run](s, unsafe.Offsetof(all.runs), n.runs, maxRuns),
+		channels: probe.ReadTable[channel](s, unsafe.Offsetof(all.channels), n.channels, maxChannels),
+		callers:  probe.ReadTable[caller](s, unsafe.Offsetof(all.callers), n.callers, maxCallers),
 		// The threads come last. If their sequences are those of the round before, then nothing above
 		// changed while it was read.
 		threads: probe.ReadTable[thread](s, unsafe.Offsetof(all.threads), n.threads, maxThreads),
@@ -131,7 +128,10 @@ func (t *tables) state() *State {
 			Ledger:   t.ledger(),
 		},
 		Rank: int(t.summary.worldRank), Size: int(t.summary.worldSize),
-		threads: map[int]inspect.Thread{}, libraryThreads: t.summary.libraryThreads[:],
+		threads: map[int]inspect.Thread{}, libraryThreads: t.summary.libraryThreads[:], Stacks: t.stacks,
+	}
+	if e := &t.summary.exception; e.type_[0] != 0 {
+		state.Exception = &inspect.Exception{Type: probe.Text(e.type_[:]), Message: probe.Text(e.message[:]), Stack: t.keep(e.site)}
 	}
 	state.Comms, state.Known = t.communicators()
 	for i := range t.threads {
@@ -192,23 +192,6 @@ func (t *tables) name(reference uint16) string {
 	return "an MPI call"
 }
 
-// site is a zero Frame for a call that was not made by the program's own code.
-func (t *tables) site(site uint64) inspect.Frame {
-	if site <= maxScriptSites {
-		script := entry(t.scriptSites, uint16(site))
-		if script == nil {
-			return inspect.Frame{}
-		}
-		return inspect.Frame{Function: probe.Text(script.function[:]), File: probe.Text(script.file[:]), Line: int(script.line)}
-	}
-	frame, known := t.sites[site]
-	if !known && len(t.sites) < mostSites {
-		_, frame = inspect.Stack{Frames: t.locate(site)}.MPICall()
-		t.sites[site] = frame
-	}
-	return frame
-}
-
 var waitModes = map[uint8]inspect.WaitMode{
 	waitAll: inspect.WaitsForAll, waitAny: inspect.WaitsForAny, waitPolls: inspect.Polls,
 }
@@ -219,7 +202,7 @@ func (t *tables) call(slot *thread) *inspect.Call {
 	}
 	call := &inspect.Call{
 		Name: t.name(slot.call), Site: t.site(slot.site), Since: inspect.Stamp(slot.since),
-		Waits: cmp.Or(waitModes[slot.mode], inspect.Unmodelled),
+		Waits: cmp.Or(waitModes[slot.mode], inspect.Unmodelled), Indirect: t.at(slot.site).indirect,
 	}
 	if slot.ownCount == 0 || slot.mode == waitPolls {
 		call.Unknown = int(slot.unknown)

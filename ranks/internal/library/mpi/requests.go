@@ -40,7 +40,7 @@ func (t *tables) requests() []inspect.Request {
 
 func (t *tables) request(e envelope, call uint16, site, since uint64) inspect.Request {
 	request := inspect.Request{
-		Op: opKinds[e.kind], Call: t.name(call), Site: t.site(site), Since: inspect.Stamp(since),
+		Op: opKinds[e.kind], Call: t.name(call), Site: t.site(site), Stack: t.keepIndirect(site), Since: inspect.Stamp(since),
 		Peer: t.worldRank(t.comm(e.comm), e.peer), Tag: max(int(e.tag), inspect.AnyTag), Bytes: e.bytes, Ordinal: e.ordinal,
 		Synchronous: e.flags&opSynchronous != 0, Buffered: e.flags&opBuffered != 0, Cancelled: e.flags&opCancelled != 0,
 		Exclusive: e.flags&opExclusive != 0, Granted: e.flags&opGranted != 0,
@@ -103,7 +103,7 @@ func (t *tables) tallies(half *channel) []inspect.Tally {
 	var tallies []inspect.Tally
 	for bucket, sums := range half.tallies {
 		if sums.count > 0 {
-			tallies = append(tallies, inspect.Tally{Bucket: bucket, Count: sums.count, Sum: sums.sum, Squares: sums.squares, Site: t.site(sums.site)})
+			tallies = append(tallies, inspect.Tally{Bucket: bucket, Count: sums.count, Sum: sums.sum, Squares: sums.squares, Site: t.site(sums.site), Stack: t.keepIndirect(sums.site)})
 		}
 	}
 	return tallies

@@ -19,6 +19,7 @@ func scribbled(pattern []byte, used uint32) *mpiTables {
 	n := &tables.summary
 	n.worldRank, n.worldSize, n.phase, n.unknownAbi = 0, 4, phaseInitialized, 0
 	n.names, n.threads, n.ops, n.comms, n.groups, n.runs, n.channels, n.scriptSites = used, used, used, used, used, used, used, used
+	n.frames, n.callers = used, used
 	return tables
 }
 

@@ -3,6 +3,7 @@ package checkup
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -82,9 +83,13 @@ func ask(ctx context.Context, program string, args ...string) string {
 	return string(output)
 }
 
-func python(context.Context) []Result {
-	if onPath("py-spy") {
-		return one(OK, "py-spy is installed, so mpi4py ranks show their Python stacks", "")
+func python(ctx context.Context) []Result {
+	var minor int
+	if _, err := fmt.Sscanf(ask(ctx, "python3", "--version"), "Python 3.%d", &minor); err != nil {
+		return one(Absent, "there is no python3 on PATH", "load its module, if your jobs use Python")
 	}
-	return one(Absent, "py-spy is not on PATH, so mpi4py ranks show no Python stacks", `install it with "pip install py-spy" or from conda-forge`)
+	if minor < 9 || minor > 14 {
+		return one(Limited, fmt.Sprintf("the frames of Python 3.%d cannot be read", minor), "use Python 3.9 to 3.14")
+	}
+	return one(OK, fmt.Sprintf("the frames of Python 3.%d can be read", minor), "")
 }

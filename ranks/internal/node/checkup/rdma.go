@@ -39,6 +39,9 @@ func judgePorts(ports []inspect.Port, usable bool) []Result {
 }
 
 func memlock(context.Context) []Result {
+	if found, _ := filepath.Glob("/sys/class/infiniband/*"); len(found) == 0 {
+		return nil
+	}
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil {
 		return one(Limited, "the limit cannot be read: "+err.Error(), `see "ulimit -l"`)

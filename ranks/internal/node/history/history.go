@@ -2,6 +2,7 @@
 package history
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,8 +31,9 @@ type Reader struct {
 	broken  bool // events were lost after the last one that was read
 }
 
-// Read returns the rank's operations since the call before, and says whether more are wanted.
-func (r *Reader) Read(segment *probe.Segment, rank int, record bool) (history inspect.History) {
+// Read returns the rank's operations since the call before, and says whether more are wanted. It
+// adds the stacks that they refer to.
+func (r *Reader) Read(segment *probe.Segment, rank int, record bool, locate mpi.Locate, stacks map[inspect.StackID]inspect.Stack) (history inspect.History) {
 	if r.ring == nil && record && segment != nil {
 		ring, err := segment.Ring()
 		if err != nil {
@@ -46,9 +48,10 @@ func (r *Reader) Read(segment *probe.Segment, rank int, record bool) (history in
 	if lapsed {
 		history.Log = []inspect.LogEntry{{Time: time.Now(), Text: "events are missing before this, since the samples were too far apart"}}
 	}
-	if events, err := r.ring.Read(); err == nil {
-		excess := max(0, len(events.List)-mostPerRank)
-		history.Operations, history.Lost = operations(segment, rank, events.List[excess:]), events.Lost+uint64(excess)
+	if events, err := r.ring.Read(); err == nil && (len(events.List) > 0 || events.Lost > 0) {
+		excess, calls := max(0, len(events.List)-mostPerRank), mpi.ReadEvents(segment, locate)
+		history.Operations, history.Lost = operations(calls, rank, events.List[excess:]), events.Lost+uint64(excess)
+		maps.Copy(stacks, calls.Stacks())
 	}
 	if r.broken = r.broken || history.Lost > 0; r.broken && len(history.Operations) > 0 {
 		history.Operations[0].AfterLoss, r.broken = true, false
@@ -80,16 +83,16 @@ func (r *Reader) Close() {
 
 var queues = [4]inspect.Queue{probe.Sends: inspect.SendQueue, probe.Recvs: inspect.ReceiveQueue, probe.SharedRecvs: inspect.SharedReceiveQueue}
 
-func operations(segment *probe.Segment, rank int, events []probe.Event) []inspect.Operation {
+func operations(calls *mpi.Events, rank int, events []probe.Event) []inspect.Operation {
 	if len(events) == 0 {
 		return nil
 	}
-	callName := mpi.CallNames(segment)
 	operations := make([]inspect.Operation, len(events))
 	for i, e := range events {
 		o := inspect.Operation{Rank: rank, Time: wallClock().Add(time.Duration(e.Nanoseconds)), Object: uint64(e.Object)}
 		if e.Kind == probe.CallBegins || e.Kind == probe.CallEnds {
-			o.Layer, o.Name, o.Ends = inspect.MPILayer, callName(e.Name), e.Kind == probe.CallEnds
+			o.Layer, o.Ends = inspect.MPILayer, e.Kind == probe.CallEnds
+			o.Name, o.Stack = calls.Call(e)
 		} else {
 			o.Layer, o.Name, o.Ends = inspect.RDMALayer, requestName(e), e.Kind != probe.Posted
 			o.Queue, o.Serial, o.Failed = queues[e.Queue], e.Serial, e.Kind == probe.Failed

@@ -1,8 +1,9 @@
 package local
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -23,18 +24,12 @@ type details struct {
 	began time.Time
 	// stay is where the rank has stood since the last sample, and slot its place among those there,
 	// from 1, if it got one.
-	stay   stay
-	slot   int
-	python *pythonReading // since it came to that stay
-	files  deadline.Guard
+	stay  stay
+	slot  int
+	files deadline.Guard
 	// sockets were read at socketsRead.
 	sockets     *inspect.Sockets
 	socketsRead time.Time
-}
-
-type pythonReading struct {
-	threads []inspect.PythonThread
-	err     error
 }
 
 // stay is a place, and a count that changes when a rank leaves it.
@@ -59,7 +54,6 @@ type slots struct {
 const (
 	slotsAtPlace = 8
 	slotsOnNode  = 64
-	pythonSlots  = 2
 )
 
 func (s *slots) take(at place) int {
@@ -102,17 +96,20 @@ func (m *member) readFixed(ctx context.Context, r *reading) {
 }
 
 // readCostly adds what only a few ranks get: those that are asked for, and some of those that stand still.
-func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool) {
+func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool, interpreter python.Reading) {
 	m.readFiles(ctx, r)
+	r.Process.GIL = interpreter.GIL
 	still := n.updateSlot(m, r)
 	if full || m.details.slot > 0 {
 		r.Process.Variables, _ = sampler.Examine(ctx, m.process, variables.Read)
+		r.Process.Variables = append(r.Process.Variables, interpreter.Variables...)
+		for _, tid := range slices.Sorted(maps.Keys(interpreter.Stacks)) {
+			frames := slices.DeleteFunc(slices.Clone(interpreter.Stacks[tid].Frames), func(f inspect.Frame) bool { return !f.IsScript() })
+			r.Process.Python = append(r.Process.Python, inspect.PythonThread{TID: tid, Frames: frames})
+		}
 	}
 	if full {
 		m.readSockets(ctx, r, still)
-	}
-	if python.IsPython(m.process.Libraries) {
-		m.readPython(ctx, r, full)
 	}
 }
 
@@ -146,9 +143,7 @@ func (n *Node) updateSlot(m *member, r *reading) (still bool) {
 		n.slots.leave(state.stay.place)
 		state.slot = 0
 	}
-	if state.stay = now; !still {
-		state.python = nil
-	}
+	state.stay = now
 	return still
 }
 
@@ -162,20 +157,31 @@ func (m *member) readFiles(ctx context.Context, r *reading) {
 	r.Process.Files, _ = deadline.Guarded(ctx, &m.details.files, func() ([]inspect.BlockedFile, error) { return resources.Files(m.pid, threads), nil })
 }
 
-func (m *member) readPython(ctx context.Context, r *reading, full bool) {
-	state := &m.details
-	if full || state.python == nil && state.slot > 0 && state.slot <= pythonSlots {
-		threads, err := deadline.Run(ctx, func() ([]inspect.PythonThread, error) { return python.Python(ctx, m.pid) })
-		state.python = &pythonReading{threads, err}
+// readPython puts Python's frames among the native ones of the sample.
+func (m *member) readPython(ctx context.Context, r *reading, full bool) python.Reading {
+	if !slices.ContainsFunc(m.process.Libraries, python.IsInterpreter) {
+		return python.Reading{}
 	}
-	if state.python == nil {
-		return
+	native, withVariables := map[int]inspect.Stack{}, full || m.details.slot > 0
+	for _, t := range r.Threads {
+		native[t.TID] = m.process.Stacks[t.Stack]
 	}
-	if r.Process.Python = state.python.threads; state.python.err != nil {
-		gap := inspect.Unobserved{What: "Python stacks", Why: state.python.err.Error()}
-		if errors.Is(state.python.err, python.ErrNoPySpy) {
-			gap.Fix = `install it with "pip install py-spy" or from conda-forge`
+	type result struct {
+		python.Reading
+		err error
+	}
+	found, err := sampler.Examine(ctx, m.process, func(view space.View) (found result) {
+		found.Reading, found.err = python.Read(view, native, withVariables)
+		return found
+	})
+	if err = cmp.Or(err, found.err); err != nil {
+		r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "Python stacks", Why: err.Error()})
+	}
+	for i := range r.Threads {
+		if stack, has := found.Stacks[r.Threads[i].TID]; has {
+			r.Threads[i].Stack = stack.ID()
+			m.process.Stacks[r.Threads[i].Stack] = stack
 		}
-		r.Unobserved = append(r.Unobserved, gap)
 	}
+	return found.Reading
 }

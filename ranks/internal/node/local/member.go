@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -88,6 +89,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	}
 	m.process, m.ended = process, false
 	r.State, r.Held, r.Threads, r.Unobserved = process.State, process.Held, process.Threads, process.Unobserved
+	interpreter := m.readPython(ctx, &r, full)
 	r.stacks = n.stacks.withoutProbeFrames(r.Threads, process.Stacks)
 	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return strings.HasPrefix(path.Base(file), probe.LibraryName) })
 	if m.segment == nil && (r.Probed || len(process.Libraries) == 0) {
@@ -110,11 +112,11 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 		lap("the MPI library's memory")
 	}
 	m.followJoining(ctx, &r)
-	n.readCostly(ctx, m, &r, full)
+	n.readCostly(ctx, m, &r, full, interpreter)
 	lap("files, sockets and variables")
 	m.markHeld(&r)
 	m.last = r.own()
-	r.history = m.history.Read(m.segment, m.rank, request.Record)
+	r.history = m.history.Read(m.segment, m.rank, request.Record, process.Locator(ctx), r.stacks)
 	return r
 }
 
@@ -122,13 +124,14 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 func (m *member) remains(ctx context.Context, r reading, state inspect.State) reading {
 	r.State, r.Now, r.Probed = state, inspect.Stamp(probe.Now()), m.last.Probed
 	r.Singleton, m.ended = m.singleton, true
-	r.Threads, r.stacks = slices.Clone(m.last.Threads), m.last.stacks
+	r.Threads, r.stacks = slices.Clone(m.last.Threads), map[inspect.StackID]inspect.Stack{}
+	maps.Copy(r.stacks, m.last.stacks)
 	for i := range r.Threads {
 		r.Threads[i].State, r.Threads[i].Syscall, r.Threads[i].Wchan = state, nil, ""
 	}
 	if m.segment != nil {
 		m.readMPI(ctx, &r)
-		r.history = m.history.Read(m.segment, m.rank, false)
+		r.history = m.history.Read(m.segment, m.rank, false, m.process.Locator(ctx), r.stacks)
 	} else if m.finishedUnprobed() {
 		r.MPI, r.Process = &inspect.MPI{Phase: inspect.Finalized, Inexact: "it ran without the probe"}, &inspect.Process{QueuesRead: true}
 	}
@@ -146,6 +149,7 @@ func (m *member) readMPI(ctx context.Context, r *reading) {
 		m.explainNoMPI(r, err)
 	} else {
 		r.MPI, r.comms, r.worldSize = &state.MPI, state.Known, state.Size
+		maps.Copy(r.stacks, state.Stacks)
 		if len(r.Threads) == 0 {
 			for _, tid := range state.Threads() {
 				r.Threads = append(r.Threads, inspect.Thread{TID: tid, State: r.State})

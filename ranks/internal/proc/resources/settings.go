@@ -51,11 +51,13 @@ func settingsIn(environ []byte) []inspect.Setting {
 
 func isSetting(name []byte) bool {
 	begins := func(prefix string) bool { return len(name) >= len(prefix) && string(name[:len(prefix)]) == prefix }
-	if !slices.ContainsFunc(settingPrefixes, begins) || slices.ContainsFunc(launchersOwn, begins) {
-		return false
-	}
-	upper := strings.ToUpper(string(name))
-	return !slices.ContainsFunc(secretWords, func(word string) bool { return strings.Contains(upper, word) })
+	return slices.ContainsFunc(settingPrefixes, begins) && !slices.ContainsFunc(launchersOwn, begins) && !IsSecret(string(name))
+}
+
+// IsSecret reports whether a variable's name suggests that it holds a key or a credential.
+func IsSecret(name string) bool {
+	upper := strings.ToUpper(name)
+	return slices.ContainsFunc(secretWords, func(word string) bool { return strings.Contains(upper, word) })
 }
 
 // holdsLogin recognises a URL with a user in it.

@@ -105,7 +105,10 @@ void mpi_claim_thread(void) {
 }
 
 void mpi_record(enum ring_kind kind) {
-    ring_record(kind, 0, self.thread->call, (uint32_t)self.thread->tid, 0);
+    word site = kind == RING_CALL_BEGINS ? self.thread->site : 0;
+    if (site > MAX_FRAMES)
+        site = context_extend(0, site);
+    ring_record(kind, 0, self.thread->call, (uint32_t)self.thread->tid, site);
 }
 
 void mpi_measure_type(word type) {

@@ -48,7 +48,8 @@ struct local {
     struct thread *thread; // its slot, from its first call
     bool inside;           // further calls come from MPI itself, or from a profiler below us
     word fortran_site;
-    word type; // the latest datatype, and its size
+    word stack_bottom, stack_top; // as much of its stack as it is known to have
+    word type;                    // the latest datatype, and its size
     int64_t type_size;
     uint32_t type_generation;
     uint32_t routine_generation; // of the next two, which is_routine() relies on
@@ -70,8 +71,17 @@ void mpi_claim_thread(void);
 bool mpi_abandon_outer_call(const struct entry *entry, word site);
 void mpi_measure_type(word type);
 void mpi_record(enum ring_kind kind);
-void python_detect(void);
-word python_site(word caller);
+
+// The calling context of the call with that site, or the site itself if none can be had.
+word mpi_context(word site);
+// The context that has one more frame than `inner`, which is 0 for none. It is 0 if there is no
+// room.
+uint16_t context_extend(uint16_t inner, word address);
+
+extern void *python_interpreter; // one of its functions
+void python_detect(word caller);
+bool python_is_mpi4py(word caller);
+word python_context(uint16_t native, word caller);
 
 HOT int forward(const struct call *c) {
     const word *a = c->a;
@@ -188,8 +198,8 @@ HOT bool observe(struct call *c) {
     own_thread();
     if (unlikely(self.fortran_site))
         c->site = self.fortran_site;
-    else if (unlikely(mpi_under_python))
-        c->site = python_site(c->site);
+    else if (unlikely(mpi_under_python) && python_is_mpi4py(c->site))
+        c->site = mpi_context(c->site);
     probe_gate(GATE_CALL, c->entry->symbol + (c->entry->symbol[0] == 'P'));
     return true;
 }

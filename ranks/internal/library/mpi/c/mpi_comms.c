@@ -12,7 +12,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint16_t chains[CHAINS];
 static uint16_t spare_channels[MAX_CHANNELS];
 static int spare_channel_count;
-static uint64_t freed_count;
+static uint64_t made_count, freed_count;
 static word world_group;
 
 uint64_t mix(uint64_t a, uint64_t b) {
@@ -112,6 +112,7 @@ static bool has_pending_ops(uint16_t comm) {
 static void reclaim(uint16_t comm) {
     struct comm_private *private = &comm_privates[comm - 1];
     RELEASE(comm_at(comm)->kind, COMM_UNUSED);
+    callers_forget(comm);
     for (uint32_t i = 0; i < SUMMARY.channels; i++) {
         if (TABLES.channels[i].comm == comm) {
             memset(&TABLES.channels[i], 0, sizeof TABLES.channels[i]);
@@ -164,6 +165,7 @@ static uint16_t add_locked(word handle, struct comm comm) {
     if (!(private->channels = calloc(2 * (size_t)peers, sizeof(uint16_t))))
         return 0;
     private->peers = peers;
+    comm.made = ++made_count;
     TABLES.comms[i] = comm;
     STORE(private->handle, handle);
     STORE(private->next, *chain_of(handle));
@@ -207,8 +209,9 @@ void comms_stop(void) {
     abi.Group_free(&world_group);
 }
 
-struct envelope collective_begin(const struct call *c, uint16_t number, int root, int64_t bytes) {
+struct envelope collective_begin(struct call *c, uint16_t number, int root, int64_t bytes) {
     struct envelope e = {.kind = OP_COLLECTIVE, .comm = number, .peer = root, .bytes = bytes};
+    c->site = mpi_context(c->site);
     if (number) {
         struct comm *comm = comm_at(number);
         if (comm->kind == COMM_INTER) // each side names the root in its own way
@@ -216,6 +219,7 @@ struct envelope collective_begin(const struct call *c, uint16_t number, int root
         e.ordinal = comm->entered + 1;
         comm->recent[e.ordinal % RECENT_COLLECTIVES] =
             (struct collective){c->site, e.bytes, e.peer, c->entry->name};
+        callers_count(number, c->site, c->entry->name, e.ordinal);
         RELEASE(comm->entered, e.ordinal);
     }
     return e;

@@ -37,8 +37,11 @@ void comm_retire(uint16_t comm);
 void comms_start(const struct call *c);
 void comms_stop(void);
 
-// Counts a collective on a communicator, and describes it.
-struct envelope collective_begin(const struct call *c, uint16_t comm, int root, int64_t bytes);
+void callers_count(uint16_t comm, word context, uint16_t call, uint64_t ordinal);
+void callers_forget(uint16_t comm);
+
+// Counts a collective on a communicator, and describes it. The call's site becomes its context.
+struct envelope collective_begin(struct call *c, uint16_t comm, int root, int64_t bytes);
 
 uint16_t channel_open(uint16_t comm, int peer, enum direction direction);
 
@@ -73,8 +76,11 @@ HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction directi
     struct tally *tally = tally_of(comm, peer, tag, direction, true);
     if (unlikely(!tally))
         return 0;
-    if (direction == DIRECTION_SENT)
-        STORE(tally->site, site);
+    word sender = site ^ (word)__builtin_dwarf_cfa() << 16;
+    if (direction == DIRECTION_SENT && unlikely(PEEK(tally->sender) != sender)) {
+        STORE(tally->sender, sender);
+        STORE(tally->site, mpi_context(site));
+    }
     return tally_add(tally, tag, sign);
 }
 

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum mpi_bounds {
-    MPI_SECTION_VERSION = 2,
+    MPI_SECTION_VERSION = 3,
     MAX_NAMES = 512,
     MAX_THREADS = 512,
     MAX_OPS = 16384,
@@ -12,7 +12,9 @@ enum mpi_bounds {
     MAX_GROUPS = 2048,
     MAX_RUNS = 65536,
     MAX_CHANNELS = 8192,
-    MAX_SCRIPT_SITES = 1024,
+    MAX_SCRIPT_SITES = 4096,
+    MAX_FRAMES = 32768,
+    MAX_CALLERS = 8192,
     RECENT_COLLECTIVES = 8,
     TAG_BUCKETS = 16,
 };
@@ -62,7 +64,23 @@ struct envelope {
     uint8_t flags;
 };
 
-// A site is a return address, or else, if it is at most MAX_SCRIPT_SITES, a script site.
+// One frame of a calling context, which is known by its outermost. A site is a return address, or
+// else, if it is at most MAX_FRAMES, a context.
+struct frame {
+    uint64_t address; // a script site, if it is at most MAX_SCRIPT_SITES
+    uint16_t inner;
+};
+
+// The collectives that one context has made on one communicator, with their numbers there.
+struct caller {
+    uint64_t count;
+    uint64_t first;
+    uint64_t last;
+    uint16_t comm;
+    uint16_t context;
+    uint16_t call;
+};
+
 struct op {
     struct envelope envelope;
     uint64_t site;
@@ -113,6 +131,7 @@ struct comm {
     uint64_t id;
     uint64_t entered;
     uint64_t site;
+    uint64_t made;  // the how-manieth it was to be made
     uint64_t freed; // the how-manieth it was to be freed, or 0
     uint16_t local;
     uint16_t remote; // the group that peers are in; the same as `local` unless COMM_INTER
@@ -141,6 +160,7 @@ struct tally {
     uint64_t sum;
     uint64_t squares;
     uint64_t site;
+    uint64_t sender; // a return address and stack pointer; the site is found again when they change
 };
 
 enum direction { DIRECTION_SENT, DIRECTION_RECEIVED };
@@ -174,6 +194,13 @@ struct losses {
     uint32_t names;
 };
 
+// The uncaught exception that is ending a script.
+struct exception {
+    uint64_t site;
+    char type[64];
+    char message[200];
+};
+
 struct mpi_summary {
     int32_t world_rank;
     int32_t world_size;
@@ -183,6 +210,7 @@ struct mpi_summary {
     uint8_t unknown_abi;
     char library[124];
     struct losses lost;
+    struct exception exception;
     // How much of each table has ever been used.
     uint32_t names;
     uint32_t threads;
@@ -192,6 +220,8 @@ struct mpi_summary {
     uint32_t runs;
     uint32_t channels;
     uint32_t script_sites;
+    uint32_t frames;
+    uint32_t callers;
     int32_t library_threads[32]; // those that appeared during MPI_Init
 };
 
@@ -205,4 +235,6 @@ struct mpi_tables {
     struct run runs[MAX_RUNS];
     struct channel channels[MAX_CHANNELS];
     struct script_site script_sites[MAX_SCRIPT_SITES];
+    struct frame frames[MAX_FRAMES];
+    struct caller callers[MAX_CALLERS];
 };

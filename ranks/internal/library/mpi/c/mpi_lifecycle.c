@@ -90,7 +90,7 @@ static int attach_and_dispatch(struct entry *entry, const struct shape *shape, w
     static bool tried;
     if (!__atomic_exchange_n(&tried, true, __ATOMIC_ACQ_REL)) {
         probe_publish(SECTION_MPI, MPI_SECTION_VERSION, &TABLES, sizeof TABLES);
-        python_detect();
+        python_detect(site);
         SUMMARY.unknown_abi = !abi_detect();
         if (abi.Query_thread)
             mpi_withdraw_absent();

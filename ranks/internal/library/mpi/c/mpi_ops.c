@@ -27,7 +27,7 @@ static uint16_t take_slot(void) {
 
 void op_restart(const struct call *c, uint16_t number) {
     struct op *op = op_at(number);
-    op->site = c->site;
+    op->site = mpi_context(c->site);
     op->since = probe_tick();
     op->order = SHARED_ADD(started, 1);
     op->waiter = 0;

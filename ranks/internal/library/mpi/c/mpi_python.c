@@ -1,14 +1,16 @@
-// Under mpi4py a return address says nothing of the script, so the call site is asked of Python,
-// through calls that it has had since 3.9.
+// Under Python a return address says nothing of the script, so its frames are asked of the
+// interpreter, through calls that it has had since 3.9.
 #include "mpi_call.h"
 #include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
 
+enum { DEEPEST = 16 };
+
 static struct {
     int (*Py_IsInitialized)(void);
     void *(*PyGILState_GetThisThreadState)(void);
-    int (*PyGILState_Check)(void);
+    void *(*attached_thread)(void);
     void *(*PyInterpreterState_Main)(void);
     void *(*PyInterpreterState_ThreadHead)(void *);
     void *(*PyThreadState_Next)(void *);
@@ -16,30 +18,27 @@ static struct {
     void (*PyGILState_Release)(int);
     void (*PyErr_Fetch)(void **, void **, void **);
     void (*PyErr_Restore)(void *, void *, void *);
-    void *(*PyEval_GetFrame)(void);
+    void *(*PyThreadState_GetFrame)(void *);
+    void *(*PyFrame_GetBack)(void *);
     void *(*PyFrame_GetCode)(void *);
     int (*PyFrame_GetLineNumber)(void *);
     void *(*PyObject_GetAttrString)(void *, const char *);
+    void *(*PyObject_Str)(void *);
+    void *(*PyObject_CallMethod)(void *, const char *, const char *, ...);
+    void *(*PyImport_ImportModule)(const char *);
+    void *(*PyCFunction_NewEx)(void *, void *, void *);
+    void *(*PySys_GetObject)(const char *);
+    void *(*PyLong_FromLong)(long);
+    long (*PyLong_AsLong)(void *);
     const char *(*PyUnicode_AsUTF8AndSize)(void *, long *);
-    void (*Py_DecRef)(void *);
+    void (*Py_IncRef)(void *), (*Py_DecRef)(void *);
+    int (*PyGC_Disable)(void), (*PyGC_Enable)(void); // from 3.10
 } py;
 
-#define FIND(name) (py.name = dlsym(RTLD_DEFAULT, #name))
+void *python_interpreter;
 
-void python_detect(void) {
-    mpi_under_python = FIND(Py_IsInitialized) && FIND(PyGILState_GetThisThreadState) &&
-                       FIND(PyGILState_Check) && FIND(PyInterpreterState_Main) &&
-                       FIND(PyInterpreterState_ThreadHead) && FIND(PyThreadState_Next) &&
-                       FIND(PyGILState_Ensure) && FIND(PyGILState_Release) && FIND(PyErr_Fetch) &&
-                       FIND(PyErr_Restore) && FIND(PyEval_GetFrame) && FIND(PyFrame_GetCode) &&
-                       FIND(PyFrame_GetLineNumber) && FIND(PyObject_GetAttrString) &&
-                       FIND(PyUnicode_AsUTF8AndSize) && FIND(Py_DecRef);
-    dlerror();
-}
-
-// Any other caller might hold a lock of its own that makes it unsafe to take the interpreter's, and
-// has a call site of its own.
-static bool from_mpi4py(word caller) {
+// Any other caller might hold a lock of its own that makes it unsafe to take the interpreter's.
+bool python_is_mpi4py(word caller) {
     static word verdicts[1024]; // an address, shifted to make room for the answer
     word *slot = &verdicts[caller % COUNT_OF(verdicts)], verdict = LOAD(*slot);
     if (verdict >> 1 != caller) {
@@ -51,54 +50,158 @@ static bool from_mpi4py(word caller) {
     return verdict & 1;
 }
 
-static void copy_attribute(char *to, size_t size, void *code, const char *name) {
-    void *value = py.PyObject_GetAttrString(code, name);
-    const char *text = value ? py.PyUnicode_AsUTF8AndSize(value, NULL) : NULL;
-    probe_copy(to, size, text ? text : "");
-    py.Py_DecRef(value);
-}
+// A visit leaves the interpreter as it was: with its pending exception, and no garbage collected.
+struct visit {
+    void *thread, *exception[3];
+    int lock, collects;
+};
 
-static word intern(const struct script_site *site) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    uint32_t i = 0;
-    while (i < SUMMARY.script_sites && (TABLES.script_sites[i].line != site->line ||
-                                        strcmp(TABLES.script_sites[i].file, site->file) != 0))
-        i++;
-    if (i == SUMMARY.script_sites && i < MAX_SCRIPT_SITES) {
-        TABLES.script_sites[i] = *site;
-        RELEASE(SUMMARY.script_sites, i + 1);
-    }
-    pthread_mutex_unlock(&lock);
-    return i < MAX_SCRIPT_SITES ? i + 1 : 0;
-}
-
-// mpi4py has let go of the interpreter's lock. A thread that took it may be blocked in MPI with it,
+// mpi4py lets go of the interpreter's lock. A thread that took it may be blocked in MPI with it,
 // waiting for the answer to this very call.
-static bool may_take_lock(void *thread) {
-    return thread && (!mpi_concurrent || py.PyGILState_Check() ||
-                      (py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) == thread &&
-                       !py.PyThreadState_Next(thread)));
+static bool begin(struct visit *v, word caller) {
+    if (!py.Py_IsInitialized() || !(v->thread = py.PyGILState_GetThisThreadState()))
+        return false;
+    if (py.attached_thread() != v->thread &&
+        (!python_is_mpi4py(caller) ||
+         (mpi_concurrent &&
+          (py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Main()) != v->thread ||
+           py.PyThreadState_Next(v->thread)))))
+        return false;
+    v->lock = py.PyGILState_Ensure();
+    v->collects = py.PyGC_Disable && py.PyGC_Disable();
+    py.PyErr_Fetch(&v->exception[0], &v->exception[1], &v->exception[2]);
+    return true;
 }
 
-word python_site(word caller) {
-    if (!from_mpi4py(caller) || !py.Py_IsInitialized() ||
-        !may_take_lock(py.PyGILState_GetThisThreadState()))
-        return caller;
-    struct script_site site = {0};
-    void *exception[3];
-    int state = py.PyGILState_Ensure();
-    py.PyErr_Fetch(&exception[0], &exception[1], &exception[2]);
-    void *frame = py.PyEval_GetFrame();
-    if (frame) {
-        void *code = py.PyFrame_GetCode(frame);
-        site.line = py.PyFrame_GetLineNumber(frame);
-        copy_attribute(site.file, sizeof site.file, code, "co_filename");
-        copy_attribute(site.function, sizeof site.function, code, "co_name");
-        py.Py_DecRef(code);
+static void end(struct visit *v) {
+    py.PyErr_Restore(v->exception[0], v->exception[1], v->exception[2]);
+    if (v->collects)
+        py.PyGC_Enable();
+    py.PyGILState_Release(v->lock);
+}
+
+// It takes over the reference to the string, which may be NULL.
+static void copy_text(char *to, size_t size, void *string) {
+    const char *text = string ? py.PyUnicode_AsUTF8AndSize(string, NULL) : NULL;
+    probe_copy(to, size, text ? text : "");
+    py.Py_DecRef(string);
+}
+
+// A site keeps its code alive, so that the address stays the same code's.
+static word script_site(void *frame, int line) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct {
+        void *code;
+        int line;
+        uint16_t site;
+    } known[2 * MAX_SCRIPT_SITES];
+    void *code = py.PyFrame_GetCode(frame);
+    size_t i = ((word)code / 16 * 31 + (unsigned)line) % COUNT_OF(known);
+    pthread_mutex_lock(&lock);
+    while (known[i].site && (known[i].code != code || known[i].line != line))
+        i = (i + 1) % COUNT_OF(known);
+    if (!known[i].site && SUMMARY.script_sites < MAX_SCRIPT_SITES) {
+        struct script_site *site = &TABLES.script_sites[SUMMARY.script_sites];
+        py.Py_IncRef(known[i].code = code);
+        site->line = known[i].line = line;
+        copy_text(site->file, sizeof site->file, py.PyObject_GetAttrString(code, "co_filename"));
+        copy_text(site->function, sizeof site->function,
+                  py.PyObject_GetAttrString(code, "co_name"));
+        RELEASE(SUMMARY.script_sites, known[i].site = (uint16_t)(SUMMARY.script_sites + 1));
     }
-    py.PyErr_Restore(exception[0], exception[1], exception[2]);
-    py.PyGILState_Release(state);
-    word number = frame ? intern(&site) : 0;
-    return number ? number : caller;
+    word site = known[i].site;
+    pthread_mutex_unlock(&lock);
+    py.Py_DecRef(code);
+    return site;
+}
+
+word python_context(uint16_t native, word caller) {
+    struct visit v;
+    if (!begin(&v, caller))
+        return native;
+    uint16_t context = native;
+    void *frame = py.PyThreadState_GetFrame(v.thread);
+    for (int depth = 0; frame && context && depth < DEEPEST; depth++) {
+        word site = script_site(frame, py.PyFrame_GetLineNumber(frame));
+        context = site ? context_extend(context, site) : 0;
+        void *inner = frame;
+        frame = py.PyFrame_GetBack(inner);
+        py.Py_DecRef(inner);
+    }
+    py.Py_DecRef(frame);
+    end(&v);
+    return context ? context : caller;
+}
+
+// A traceback runs from the outermost frame inward.
+static uint16_t traceback_context(void *traceback, int depth) {
+    void *frame = depth < 4 * DEEPEST ? py.PyObject_GetAttrString(traceback, "tb_frame") : NULL;
+    if (!frame)
+        return 0;
+    void *line = py.PyObject_GetAttrString(traceback, "tb_lineno");
+    void *next = py.PyObject_GetAttrString(traceback, "tb_next");
+    word site = line ? script_site(frame, (int)py.PyLong_AsLong(line)) : 0;
+    uint16_t inner = next ? traceback_context(next, depth + 1) : 0;
+    py.Py_DecRef(next), py.Py_DecRef(line), py.Py_DecRef(frame);
+    return site ? context_extend(inner, site) : inner;
+}
+
+// mpi4py calls MPI_Finalize once the interpreter is gone, and the exception with it.
+static void *note_exception(void *module, void *arguments) {
+    (void)module, (void)arguments;
+    struct exception *e = &SUMMARY.exception;
+    struct visit v;
+    if (begin(&v, 0)) {
+        void *type = py.PySys_GetObject("last_type"), *value = py.PySys_GetObject("last_value");
+        void *traceback = py.PySys_GetObject("last_traceback");
+        if (type && value && traceback) {
+            copy_text(e->message, sizeof e->message, py.PyObject_Str(value));
+            copy_text(e->type, sizeof e->type, py.PyObject_GetAttrString(type, "__name__"));
+            e->site = traceback_context(traceback, 0);
+        }
+        end(&v);
+    }
+    return py.PyLong_FromLong(0);
+}
+
+static void watch_for_exception(word caller) {
+    enum { NO_ARGUMENTS = 4 };
+    static struct {
+        const char *name;
+        void *(*function)(void *, void *);
+        int flags;
+        const char *help;
+    } method = {"mpistuck", note_exception, NO_ARGUMENTS, NULL};
+    struct visit v;
+    if (!begin(&v, caller))
+        return;
+    void *module = py.PyImport_ImportModule("atexit");
+    void *function = module ? py.PyCFunction_NewEx(&method, NULL, NULL) : NULL;
+    if (function)
+        py.Py_DecRef(py.PyObject_CallMethod(module, "register", "O", function));
+    py.Py_DecRef(function), py.Py_DecRef(module);
+    end(&v);
+}
+
+#define FIND(name) (py.name = dlsym(RTLD_DEFAULT, #name))
+
+void python_detect(word caller) {
+    if (!(py.attached_thread = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked")))
+        py.attached_thread = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    mpi_under_python =
+        py.attached_thread && FIND(Py_IsInitialized) && FIND(PyGILState_GetThisThreadState) &&
+        FIND(PyInterpreterState_Main) && FIND(PyInterpreterState_ThreadHead) &&
+        FIND(PyThreadState_Next) && FIND(PyGILState_Ensure) && FIND(PyGILState_Release) &&
+        FIND(PyErr_Fetch) && FIND(PyErr_Restore) && FIND(PyThreadState_GetFrame) &&
+        FIND(PyFrame_GetBack) && FIND(PyFrame_GetCode) && FIND(PyFrame_GetLineNumber) &&
+        FIND(PyObject_GetAttrString) && FIND(PyObject_Str) && FIND(PyObject_CallMethod) &&
+        FIND(PyImport_ImportModule) && FIND(PyCFunction_NewEx) && FIND(PySys_GetObject) &&
+        FIND(PyLong_FromLong) && FIND(PyLong_AsLong) && FIND(PyUnicode_AsUTF8AndSize) &&
+        FIND(Py_IncRef) && FIND(Py_DecRef);
+    if (mpi_under_python) {
+        FIND(PyGC_Disable), FIND(PyGC_Enable);
+        python_interpreter = py.Py_IsInitialized;
+        watch_for_exception(caller);
+    }
+    dlerror();
 }
