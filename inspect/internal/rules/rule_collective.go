@@ -20,6 +20,7 @@ type choice struct {
 	ranks inspect.RankSet
 	call  string
 	what  string // what sets it apart, if not the call
+	like  string // the same, in words that fit every part of a split communicator
 	site  inspect.Frame
 	stack inspect.StackID // from which it was called, if the probe has kept that
 }
@@ -128,7 +129,10 @@ func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
 func (a *analysis) choiceAt(c *mpi.Collective, request *inspect.Request) choice {
 	f := choice{ranks: inspect.NewRankSet(c.Waiters...), call: request.Call, site: request.Site}
 	if comm := a.Comms[c.Comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
-		f.what = " on " + a.CommName(c.Comm)
+		f.what, f.like = " on "+a.CommName(c.Comm), " on "+comm.Name
+		if comm.Name == "" {
+			f.like = " on a " + string(comm.Kind) + " from " + comm.Origin + words.At(comm.Site)
+		}
 	}
 	return f
 }
@@ -165,17 +169,18 @@ func addMessageOwners(choices []choice, collectives []*mpi.Collective, messages 
 // mergeChoices joins those that made the same choice, each in its own part of a split communicator.
 func mergeChoices(choices []choice) []choice {
 	type likeness struct {
-		call, what string
+		call, like string
 		site       inspect.Frame
 	}
 	var merged []choice
 	index := map[likeness]int{}
 	for _, f := range choices {
-		key := likeness{f.call, f.what, f.site}
-		if _, seen := index[key]; !seen {
-			index[key], merged = len(merged), append(merged, choice{call: f.call, what: f.what, site: f.site})
+		key := likeness{f.call, f.like, f.site}
+		if i, seen := index[key]; seen {
+			merged[i].ranks, merged[i].what = append(merged[i].ranks, f.ranks...), f.like
+		} else {
+			index[key], merged = len(merged), append(merged, f)
 		}
-		merged[index[key]].ranks = append(merged[index[key]].ranks, f.ranks...)
 	}
 	if len(merged) < 2 {
 		return choices

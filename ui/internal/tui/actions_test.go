@@ -91,7 +91,7 @@ func TestRanksThatHangAlikeAreFreedTogether(t *testing.T) {
 func TestWithNoRemedyItSaysSoAndOffersSignals(t *testing.T) {
 	a := &actor{}
 	u := watch(t, sourceOf(simulated.Ring(4)), a)
-	u.keys("u").sees(`Nothing can safely free ranks 0-3`, `abort +end the job`).keys("enter j enter").sees(`Apply signal on rank 0`).keys("y").sees(`Poked`)
+	u.keys("u").sees(`Nothing can safely free ranks 0-3`, `abort +end the job`).keys("enter j enter j enter").sees(`Apply signal on rank 0`).keys("y").sees(`Poked`)
 	a.wasAsked(t, "[signal 0 10]")
 }
 

@@ -55,7 +55,7 @@ func TestNoKeyHidesAnother(t *testing.T) {
 
 func TestOpensOnTheAnswer(t *testing.T) {
 	u := watch(t, sourceOf(simulated.Mismatch(512, 77)), nil)
-	u.sees(`STUCK 4m12s`, `collective-mismatch on rank 77 \(proven\)`, `Fix: `, `▌ ✖  77 +spins +MPI_Barrier +solve.c:88`, `\[Waits\]`, `wait for 77 in MPI_Allreduce`)
+	u.sees(`STUCK 4m12s`, `collective-mismatch on rank 77 \(proven\)`, `Fix: `, `▌ ✖  77 +spins +MPI_Barrier +checkpoint solve.c:88`, `\[Waits\]`, `wait for 77 in MPI_Allreduce`)
 }
 
 func TestEvidenceLeadsToItsPaneAndBack(t *testing.T) {
