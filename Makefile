@@ -4,7 +4,7 @@ TEST := go test -count=1 -p 2 -timeout 30m
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: build install dist demo quick test test-conda soak bench screenshot record-demos record-corpus lint clean
+.PHONY: build install dist demo quick test test-conda check-mlx5 soak bench screenshot record-demos record-corpus lint clean
 
 build: ## Build build/mpistuck
 	go build -o build/mpistuck .
@@ -33,6 +33,9 @@ test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
 	fixtures/lab/install-packages test
 	mpis=$$(fixtures/lab/conda openmpi mpich mvapich) && LAB_MPIS=$$mpis go test -count=1 -timeout 40m ./fixtures/local -run 'TestHangs|TestHealthy'
+
+check-mlx5: ## Check the reader of mlx5 rings on this machine's own adapter, under the MPI on PATH
+	go test -count=1 -v ./fixtures/mlx5 -run KnownRequests -hardware
 
 soak: ## Run all tests in their long forms
 	fixtures/lab/install-packages test

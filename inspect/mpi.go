@@ -119,6 +119,8 @@ type Request struct {
 	Cancelled   bool
 	Exclusive   bool // of a lock
 	Granted     bool // the call that asked for the lock has returned, or MPI_Mprobe has taken the message
+	// Several marks a loop's probes for several messages in turn. Peer and Tag are "any" where those differ.
+	Several bool
 }
 
 // CommID names a communicator, window or file, and is the same on all its members.

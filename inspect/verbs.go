@@ -51,7 +51,7 @@ type QP struct {
 	Device  string
 	Port    int
 	QPN     uint32
-	Type    string // RC, UC, UD, raw packet, XRC send, XRC receive or driver
+	Type    string // RC, UC, UD, DCI, DCT, raw packet, XRC send, XRC receive or driver
 	State   string // RESET, INIT, RTR, RTS, SQD, SQE or ERR; the kernel's word where it gives one
 	Site    Frame
 	Created Stamp
@@ -76,6 +76,10 @@ type QP struct {
 	Failure *FailedCompletion
 	// Unobserved says why its traffic cannot be seen. Sends and Recvs then mean nothing.
 	Unobserved string
+	// FromRing means that it was read from the adapter's rings. A request is then outstanding until the
+	// adapter completes it, and its age runs from when it was first seen. Its WRID is its place in the
+	// ring, which like Posted counts modulo 65,536. Receives are only counted.
+	FromRing bool
 }
 
 // SRQ is a receive queue that QPs share.
@@ -85,6 +89,7 @@ type SRQ struct {
 	Site       Frame
 	Recvs      WorkQueue
 	Unobserved string // as for a QP
+	FromRing   bool
 }
 
 // WorkQueue is the send or receive side of a QP, or an SRQ.
@@ -111,6 +116,9 @@ type WorkRequest struct {
 	Remote    uint64 // for RDMA and atomic requests
 	Signalled bool
 	Posted    Stamp
+	// Peer and PeerQPN are where it goes, on a UD or DC QP that was read from its ring.
+	Peer    string
+	PeerQPN uint32
 }
 
 // FailedCompletion is a work completion with an error.
@@ -119,9 +127,11 @@ type FailedCompletion struct {
 	Meaning     string // what that usually comes from
 	Flushed     bool   // it only echoes an earlier error, or a deliberate move to ERR
 	VendorError uint32
+	Syndrome    uint8 // mlx5's code for the status, if it was read from a ring
 	QPN         uint32
 	WRID        uint64
 	At          Stamp
+	To          Endpoint // where the request went, on a UD or DC QP that was read from its ring
 }
 
 // CQ is a completion queue.
@@ -144,8 +154,15 @@ type CQ struct {
 	// Undrained means that the latest poll got all that it asked for, and so may have left more.
 	Undrained bool
 	// Waiting counts the completions that lie in it unpolled. It is nil where that cannot be seen
-	// without consuming them, as on every device but rxe.
+	// without consuming them, as on most devices.
 	Waiting *int
+	// FromRing means that it was read from the adapter's ring. Armed, Waiting and Completions are then
+	// inferred, Errors counts those still in the ring, and no calls are known.
+	FromRing bool
+	// WaitingSince is when the completions that wait in such a ring were first seen.
+	WaitingSince Stamp
+	// CannotWake means that wake-cq is not known to work on it.
+	CannotWake bool
 	// EventQueued says that its channel holds an event that nobody has taken. It is nil if unknown.
 	EventQueued *bool
 	Sleepers    []int // the threads in ibv_get_cq_event on its channel
@@ -185,7 +202,7 @@ func (c *CQ) ArmedAfterLastPoll() bool {
 // is seen where Waiting is known, and is otherwise judged from the order of the calls.
 func (c *CQ) MayMissCompletion() bool {
 	switch {
-	case !c.HasChannel || c.Unobserved != "" || c.EventQueued != nil && *c.EventQueued:
+	case !c.HasChannel || c.FromRing || c.Unobserved != "" || c.EventQueued != nil && *c.EventQueued:
 		return false
 	case c.Waiting != nil:
 		return *c.Waiting > 0

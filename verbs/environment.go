@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -27,7 +28,8 @@ func ForceEnvironment(getenv func(string) string) []string {
 // visibleTransports rewrites a UCX_TLS list so that it selects none of the mlx5 transports, and
 // keeps the user's other choices, such as those for shared memory and GPUs.
 func visibleTransports(list string) string {
-	const bypassing = "rc_mlx5,dc_mlx5,ud_mlx5"
+	// UCX keeps a transport for setting up connections, unless that is denied too.
+	const bypassing = "rc_mlx5,dc_mlx5,ud_mlx5,ud_mlx5:aux,gga_mlx5,rc_gda"
 	if list == "" || list == "all" {
 		return "^" + bypassing
 	}
@@ -37,7 +39,9 @@ func visibleTransports(list string) string {
 	var kept []string
 	for name := range strings.SplitSeq(list, ",") {
 		names := []string{name}
-		switch name {
+		switch base, _, _ := strings.Cut(name, ":"); strings.TrimPrefix(base, `\`) {
+		case "gga", "gga_mlx5", "rc_gda":
+			names = nil
 		case "ib", "rc", "rc_x", "rc_mlx5", "dc", "dc_x", "dc_mlx5":
 			names = []string{"rc_verbs", "ud_verbs"} // RC connects through UD
 		case "ud", "ud_x", "ud_mlx5":
@@ -49,5 +53,5 @@ func visibleTransports(list string) string {
 			}
 		}
 	}
-	return strings.Join(kept, ",")
+	return cmp.Or(strings.Join(kept, ","), "rc_verbs,ud_verbs")
 }

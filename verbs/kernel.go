@@ -26,9 +26,14 @@ type sized struct {
 	number uint64
 }
 
-func (r *round) index(resources []kernel.Resource) {
+func (r *round) index(resources []kernel.Resource, devices kernel.Devices) {
 	r.byThread, r.qps = map[int][]kernel.Resource{}, map[sized]kernel.Resource{}
+	moves := map[string]bool{}
+	for _, device := range devices.Names() {
+		moves[device] = devices.MovesPSNs(device)
+	}
 	for _, resource := range resources {
+		resource.HasPSNs = resource.HasPSNs && moves[resource.Device]
 		r.byThread[resource.Thread] = append(r.byThread[resource.Thread], resource)
 		if resource.Kind == kernel.QP {
 			r.qps[sized{resource.Device, uint64(resource.QPN)}] = resource
@@ -202,28 +207,39 @@ func addListedID(v *inspect.Verbs, listed kernel.Resource) {
 	}
 }
 
-// addAddresses gives each connected QP its own address, in the form in which its peer names it.
+// addAddresses gives each QP its own address, in the form in which its peers name it. A datagram QP on
+// RoCE chooses its GID for each message, so it gets that of another QP on its port.
 func (r *Reader) addAddresses(current *round, rank *tables.Rank) {
 	type entry struct {
 		device      string
 		port, index int
 	}
-	for i, facts := range rank.QPFacts {
-		qp := &rank.QPs[i]
-		if qp.Peer == "" {
-			continue
-		}
-		key := entry{qp.Device, qp.Port, -1}
-		if facts.Global {
-			key.index = facts.GIDIndex
-		}
+	const byLID = -1
+	look := func(key entry) string {
 		address, known := current.addresses.Load(key)
 		if !known {
-			if address = r.devices.LID(qp.Device, qp.Port); facts.Global {
-				address = r.devices.GID(qp.Device, qp.Port, facts.GIDIndex)
+			if address = r.devices.LID(key.device, key.port); key.index != byLID {
+				address = r.devices.GID(key.device, key.port, key.index)
 			}
 			current.addresses.Store(key, address)
 		}
-		qp.Local = address.(string)
+		return address.(string)
+	}
+	gids := map[entry]string{}
+	for i, facts := range rank.QPFacts {
+		qp := &rank.QPs[i]
+		port := entry{qp.Device, qp.Port, byLID}
+		if qp.Peer != "" || qp.FromRing && qp.Type != "RC" {
+			qp.Local = look(port)
+		}
+		if qp.Peer != "" && facts.Global || qp.Type == "DCT" && qp.Local == "" {
+			qp.Local = look(entry{qp.Device, qp.Port, facts.GIDIndex})
+			gids[port] = qp.Local
+		}
+	}
+	for i := range rank.QPFacts {
+		if qp := &rank.QPs[i]; qp.FromRing && qp.Type == "UD" && qp.Local == "" {
+			qp.Local = gids[entry{qp.Device, qp.Port, byLID}]
+		}
 	}
 }

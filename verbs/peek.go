@@ -14,8 +14,7 @@ func (r *Reader) peekCQs(ctx context.Context, pid int, rank *tables.Rank) {
 	if len(rank.CQFacts) == 0 {
 		return
 	}
-	// A registration that is stuck in the kernel holds the lock that reading memory needs.
-	mayRead := r.peek && !slices.ContainsFunc(rank.Memory.InFlight, func(call inspect.Registration) bool { return !call.Held })
+	mayRead := r.peek && !mayHoldMemory(rank)
 	cqs, facts := slices.Clone(rank.CQs), rank.CQFacts
 	seen, err := bounded(ctx, r, processRead{"CQs", pid}, func(context.Context) ([]inspect.CQ, error) {
 		for i, known := range facts {
@@ -28,6 +27,11 @@ func (r *Reader) peekCQs(ctx context.Context, pid int, rank *tables.Rank) {
 	}
 }
 
+// mayHoldMemory reports whether a registration may be stuck in the kernel, with the lock that reading memory needs.
+func mayHoldMemory(rank *tables.Rank) bool {
+	return slices.ContainsFunc(rank.Memory.InFlight, func(call inspect.Registration) bool { return !call.Held })
+}
+
 // The CQ is read before its channel, so that a completion which is seen has had time to raise its event.
 func (r *Reader) peekCQ(pid int, cq *inspect.CQ, address uint64, mayRead bool) {
 	if mayRead && r.devices.IsSoftRoCE(cq.Device) {
@@ -36,6 +40,7 @@ func (r *Reader) peekCQ(pid int, cq *inspect.CQ, address uint64, mayRead bool) {
 		}
 	}
 	if cq.HasChannel {
+		cq.CannotWake = cq.FromRing || !r.devices.HasRC(cq.Device)
 		if queued, known := kernel.EventQueued(pid, cq.Channel); known {
 			cq.EventQueued = &queued
 		}

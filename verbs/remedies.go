@@ -69,6 +69,8 @@ func wakeCQ(ctx context.Context, segment *probe.Segment, rank *tables.Rank, id u
 		return "", movedOn("the probe knows no %s", name)
 	case !rank.CQs[at].HasChannel:
 		return "", movedOn("%s has no completion channel, so nothing sleeps on it", name)
+	case rank.CQs[at].CannotWake:
+		return "", fmt.Errorf("wake-cq is not known to be safe on %s of %s: it needs an RC QP, and a CQ that is polled through libibverbs", name, rank.CQs[at].Device)
 	case !rank.CQs[at].MayMissCompletion():
 		return "", movedOn("%s shows no sign of a completion that raised no event", name)
 	}
@@ -99,6 +101,9 @@ func flushQP(ctx context.Context, segment *probe.Segment, rank *tables.Rank, id 
 	}
 	qp := rank.QPs[at]
 	name := fmt.Sprintf("QP %d on %s", qp.QPN, qp.Device)
+	if qp.FromRing {
+		return "", fmt.Errorf("flush-qp is not known to be safe on %s, which the program drives past libibverbs", name)
+	}
 	// A QP in ERR is moved again: Soft-RoCE, for one, flushes its receives only when it is told to.
 	if qp.Unobserved == "" && qp.Sends.Outstanding+qp.Recvs.Outstanding == 0 {
 		return "", movedOn("%s has no outstanding work request", name)

@@ -25,13 +25,13 @@ func summarise(v *inspect.Verbs) {
 	}
 	v.QPs, v.Omitted.QPs = keep(v.QPs, summaryQPs, func(qp *inspect.QP) int {
 		return urgency(destroyed[object{inspect.QPObject, qp.ID}], qp.Failure != nil && !qp.Failure.Flushed,
-			qp.State == "ERR" || qp.State == "SQE", qp.Sends.Signalled > 0, qp.Sends.Outstanding > 0)
+			qp.State == "ERR" || qp.State == "SQE", qp.Sends.Signalled > 0, qp.FromRing && qp.Type != "RC" && qp.Type != "DCI", qp.Sends.Outstanding > 0)
 	})
 	v.SRQs, v.Omitted.SRQs = keep(v.SRQs, summaryObjects, func(srq *inspect.SRQ) int {
 		return urgency(destroyed[object{inspect.SRQObject, srq.ID}], srq.Recvs.Outstanding == 0)
 	})
 	v.CQs, v.Omitted.CQs = keep(v.CQs, summaryQPs, func(cq *inspect.CQ) int {
-		return urgency(destroyed[object{inspect.CQObject, cq.ID}], cq.MayMissCompletion(), cq.Errors > 0, len(cq.Sleepers) > 0)
+		return urgency(destroyed[object{inspect.CQObject, cq.ID}], cq.MayMissCompletion(), cq.WaitingSince != 0, cq.Errors > 0, len(cq.Sleepers) > 0)
 	})
 	v.CMIDs, v.Omitted.CMIDs = keep(v.CMIDs, summaryObjects, func(id *inspect.CMID) int {
 		return urgency(id.Destroying, id.Unacked > 0, id.State != "connected")

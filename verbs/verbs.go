@@ -3,11 +3,13 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/probe"
@@ -24,8 +26,15 @@ type Reader struct {
 	devices kernel.Devices
 	peek    bool
 	round   atomic.Pointer[round]
-	guards  sync.Map // of the reads that may block
+	guards  sync.Map  // of the reads that may block
+	rings   sync.Map  // the last look at each process's
+	own     sync.Map  // the QPs of the ranks that were read, as a kernel.QPName
+	listed  time.Time // when the kernel last listed every QP
 }
+
+// listEvery is how often all the node's QPs are listed, to find the job's new ones. The kernel asks the
+// adapter about each, which takes its time from other jobs too.
+const listEvery = 30 * time.Second
 
 // NewReader returns a Reader. It holds nothing that needs closing.
 func NewReader() *Reader {
@@ -34,15 +43,32 @@ func NewReader() *Reader {
 	return reader
 }
 
-// BeginRound asks the kernel once for the objects of the whole node, and returns the node's ports.
+// BeginRound asks the kernel once for the objects of the node's ranks, and returns the node's ports.
 // The calls of Read that follow use that answer.
 func (r *Reader) BeginRound(ctx context.Context) []inspect.Port {
 	current := &round{began: inspect.Stamp(probe.Now()), hasDevices: len(r.devices.Names()) > 0}
 	var ports []inspect.Port
 	if current.hasDevices {
-		var resources []kernel.Resource
-		resources, current.err = bounded(ctx, r, "netlink", kernel.Resources)
-		current.index(resources)
+		var only []kernel.QPName
+		if time.Since(r.listed) < listEvery {
+			only = []kernel.QPName{}
+			for name := range r.own.Range {
+				only = append(only, name.(kernel.QPName))
+			}
+		} else {
+			r.listed = time.Now()
+			r.own.Clear()
+		}
+		type listing struct {
+			resources []kernel.Resource
+			err       error
+		}
+		got, err := bounded(ctx, r, "netlink", func(ctx context.Context) (listing, error) {
+			resources, err := kernel.Resources(ctx, only)
+			return listing{resources, err}, nil
+		})
+		current.err = cmp.Or(err, got.err)
+		current.index(got.resources, r.devices)
 		ports, _ = bounded(ctx, r, "ports", func(context.Context) ([]inspect.Port, error) { return r.devices.Ports(), nil })
 	}
 	r.round.Store(current)
@@ -67,13 +93,17 @@ func (r *Reader) Read(ctx context.Context, pid int, segment *probe.Segment, loca
 func (r *Reader) read(ctx context.Context, pid int, segment *probe.Segment, locate tables.Locator, full bool) (*tables.Rank, []inspect.Unobserved) {
 	current := r.round.Load()
 	rank, tablesErr := readTables(segment, locate, full)
-	if rank.KernelOnly && current.err != nil {
+	if rank.KernelOnly && current.err != nil && len(current.byThread) == 0 {
 		return nil, append(unobservedInKernel(current.err), unobservedWithoutProbe(tablesErr))
 	}
 	current.merge(rank, current.resourcesOf(pid))
 	if !usesVerbs(&rank.Verbs) && tablesErr == nil {
 		return rank, nil
 	}
+	for _, qp := range rank.QPs {
+		r.own.Store(kernel.QPName{Device: qp.Device, QPN: qp.QPN}, true)
+	}
+	r.readRings(ctx, pid, rank, full)
 	r.addAddresses(current, rank)
 	r.peekCQs(ctx, pid, rank)
 	limits, limitsErr := bounded(ctx, r, processRead{"limits", pid}, func(context.Context) (*inspect.Limits, error) {

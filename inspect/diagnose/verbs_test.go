@@ -29,6 +29,7 @@ func TestLostWakeups(t *testing.T) {
 		{"not drained", func(j chainJob) { j.sleep("event arm poll", 1) }, proven, []string{"did not empty"}},
 		{"from the order of calls", chainJob.hideCQs, suspected, []string{"Rank 0 has posted 2 requests to QP 22, and rank 1 has polled 1"}},
 		{"in one sample", func(j chainJob) { j.Ranks[1].Trend, j.main(1).Trend = inspect.Trend{}, inspect.ThreadTrend{} }, suspected, nil},
+		{"on a device without RC", func(j chainJob) { j.cq(1).CannotWake = true }, []string{"lost-wakeup proven 1/2"}, nil},
 		{"the event is on its way", func(j chainJob) { j.cq(1).EventQueued = new(true) }, []string{"straggler suspected 0/1-2"}, nil},
 	})
 }
@@ -42,6 +43,15 @@ func TestRightfulSleepersOnCQs(t *testing.T) {
 		{"sleep through unsolicited messages", func(j chainJob) { j.cq(1).SolicitedOnly, j.cq(1).Waiting = true, new(3) }, slow, nil},
 		{"leave send completions for later", func(j chainJob) {
 			j.Ranks[1].Verbs.CQs[0] = inspect.CQ{ID: 1, HasChannel: true, Channel: chainChannel, Waiting: new(2), Sleepers: j.cq(1).Sleepers}
+		}, slow, nil},
+		{"in a ring, whose arm is only inferred", func(j chainJob) { j.cq(1).FromRing, j.cq(1).Waiting = true, new(1) }, slow, nil},
+		{"as a transport's helper, while the program polls", func(j chainJob) {
+			j.sleep("event poll arm", 1)
+			j.hideCQs()
+			j.receive(1, 0)
+			helper := j.addThread(1)
+			j.block(helper, "epoll_wait", chainChannel)
+			helper.Library, helper.Stack, j.from(1).Type, j.from(1).PeerQPN = true, 0, "UD", 0
 		}, slow, nil},
 		{"close a cycle with MPI", func(j chainJob) { j.receive(0, 2) }, []string{"deadlock proven 0-2/"}, nil},
 		{"close no cycle beside a thread at work", func(j chainJob) { j.receive(0, 2); j.addThread(1) }, []string{"straggler suspected 1/0,2"}, nil},

@@ -40,21 +40,50 @@ func (a *analysis) describePorts(f *finding, ends ...verbs.End) {
 
 // describeConnection names both ends of a QP, whose peer may be unknown.
 func describeConnection(f *finding, e, peer verbs.End) {
+	if e.PeerQPN == 0 {
+		return
+	}
 	other := fmt.Sprintf("QP %d, which belongs to none of the ranks that were seen", e.PeerQPN)
 	if peer.QP != nil {
 		other = fmt.Sprintf("%s, which is in state %s", peer.FullName(), peer.State)
 	} else if e.Peer != "" {
 		other = fmt.Sprintf("QP %d at %s, which belongs to none of the ranks that were seen", e.PeerQPN, e.Peer)
 	}
-	f.show(e.Rank.Number, inspect.RDMALayer, e.ID, "%s is in state %s, and is connected to %s.", words.Capital(e.FullName()), e.State, other)
+	f.show(e.Rank.Number, inspect.RDMALayer, e.ID, "%s is in state %s, and %s %s.", words.Capital(e.FullName()), e.State,
+		map[bool]string{true: "sends to", false: "is connected to"}[e.FromRing && e.Type != "RC"], other)
 }
 
 func describeSends(f *finding, e, peer verbs.End, request *inspect.WorkRequest) {
 	f.show(e.Rank.Number, inspect.RDMALayer, e.ID, "QP %d has %s outstanding, among them %s posted %s ago.",
-		e.QPN, words.Plural(e.Sends.Outstanding, "request"), requestName(request), words.Span(e.Rank.Age(request.Posted)))
+		e.QPN, words.Plural(e.Sends.Outstanding, "request"), requestName(request), ageOf(e, request))
 	if verbs.AheadOfPeer(e, peer) {
 		f.show(e.Rank.Number, inspect.RDMALayer, e.ID, "Its next packet is number %d, while its peer still expects number %d.", e.SendPSN, peer.RecvPSN)
 	}
+}
+
+func ageOf(e verbs.End, request *inspect.WorkRequest) string {
+	if e.FromRing {
+		return "at least " + words.Span(e.Rank.Age(request.Posted))
+	}
+	return words.Span(e.Rank.Age(request.Posted))
+}
+
+// describeUnread says so if completions wait for a rank that does not poll them, and reports whether they do.
+func describeUnread(f *finding, r *waits.Rank) bool {
+	cq := verbs.Unread(r)
+	if cq != nil {
+		f.show(r.Number, inspect.CQLayer, cq.ID, "CQ %d on %s has held %s for at least %s, unread: rank %d %s.", cq.ID, cq.Device,
+			words.Plural(*cq.Waiting, "completion"), words.Span(r.Age(cq.WaitingSince)), r.Number, r.Doing(r.Lead()))
+	}
+	return cq != nil
+}
+
+// ringDoubt keeps a finding suspected that rests on an adapter's rings.
+func ringDoubt(e verbs.End) string {
+	if e.FromRing {
+		return "the adapter's rings were read while the rank ran, and do not show its state in full"
+	}
+	return ""
 }
 
 func requestName(request *inspect.WorkRequest) string {
@@ -76,7 +105,7 @@ func ago(r *waits.Rank, moment inspect.Stamp) string {
 func flushes(ends ...verbs.End) []inspect.Remedy {
 	var remedies []inspect.Remedy
 	for _, e := range ends {
-		if e.QP != nil && e.Rank.Traced() && e.Sends.Outstanding+e.Recvs.Outstanding > 0 {
+		if e.QP != nil && e.Rank.Traced() && !e.FromRing && e.Sends.Outstanding+e.Recvs.Outstanding > 0 {
 			remedies = append(remedies, inspect.Remedy{Action: inspect.FlushQP, Rank: e.Rank.Number, Object: e.ID})
 		}
 	}

@@ -193,9 +193,17 @@ func mergeChoices(choices []choice) []choice {
 
 // mismatch blames all but the largest choice, or all of them if none is largest.
 func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed *mpi.Collective) finding {
-	slices.SortStableFunc(choices, func(x, y choice) int { return x.ranks.Len() - y.ranks.Len() })
+	company := func(c choice) int { return a.company(a.At(c.ranks[0].First).Position().Site) }
+	compare := func(x, y choice) int {
+		// Between a part of the job and the whole, the ranks that had no choice show which line is the usual one.
+		if x.ranks.Len() == y.ranks.Len() && disputed == nil {
+			return company(x) - company(y)
+		}
+		return x.ranks.Len() - y.ranks.Len()
+	}
+	slices.SortStableFunc(choices, compare)
 	blamed := choices
-	if last := len(choices) - 1; choices[last].ranks.Len() > choices[last-1].ranks.Len() {
+	if last := len(choices) - 1; compare(choices[last], choices[last-1]) > 0 {
 		blamed = choices[:last]
 	}
 	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Advice: collectiveAdvice}, affected: affected}

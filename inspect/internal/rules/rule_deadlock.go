@@ -34,12 +34,24 @@ func deadlocks(a *analysis) {
 			} else if ring := a.ring(cycle); len(ring) > 2 {
 				f.say("The cycle: %s.", strings.Join(ring, " -> "))
 			}
+			f.Origin = a.oddOneOut(cycle)
 			a.describeAstray(f, cycle)
 			a.describeWaits(f, cycle)
 		}
 		found = append(found, f)
 	}
 	a.report(found...)
+}
+
+// oddOneOut is the line of those in a cycle that have the least company in the job, if some have.
+func (a *analysis) oddOneOut(cycle inspect.RankSet) *inspect.OwnLine {
+	sites := a.sites(cycle)
+	if len(sites) < 2 {
+		return nil
+	}
+	least := slices.MinFunc(sites, func(x, y inspect.Site) int { return a.company(x.Frame) - a.company(y.Frame) })
+	r := a.At(least.Ranks[0].First)
+	return originAt(least.Ranks, r, leadOf(r))
 }
 
 // ring follows the waits from the first rank of a cycle until they come round.
@@ -92,7 +104,7 @@ func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
 	case ops[inspect.WindowStart] || ops[inspect.WindowWait]:
 		return "Call MPI_Win_post before MPI_Win_start, and MPI_Win_complete before MPI_Win_wait."
 	case ops[inspect.Collective]:
-		return "Finish the point-to-point exchange on both sides before either enters the collective, or make it non-blocking."
+		return "Finish the point-to-point exchange on both sides before either enters the collective. Check that all ranks make the same number of exchanges."
 	case ops[inspect.Send] && len(ops) == 1:
 		return "Every rank sends before it receives, which works only while MPI buffers the message. Use MPI_Sendrecv, or post the receives first with MPI_Irecv."
 	}

@@ -75,6 +75,9 @@ func (a *analysis) messageMismatch(c *mpi.Call, wanted *inspect.Request, stray *
 		if wanted.Tag == inspect.AnyTag {
 			want = "any tag"
 		}
+		if wanted.Several {
+			want = "other messages, for which it probes in turn"
+		}
 		if stray.Tag == mpi.UnreadTag {
 			got = "other tags"
 		}

@@ -19,7 +19,8 @@ func qpErrors(a *analysis) {
 				continue
 			}
 			peer, found := a.PeerOf(end)
-			if !r.Stalled() || !waitsBelowMPI(r) && (!found || !waitsBelowMPI(peer.Rank)) {
+			unread := end.FromRing && verbs.Unread(r) != nil && a.IsAwaited(r.Number)
+			if !unread && (!r.Stalled() || !waitsBelowMPI(r) && (!found || !waitsBelowMPI(peer.Rank))) {
 				continue
 			}
 			if failed {
@@ -35,7 +36,7 @@ func qpErrors(a *analysis) {
 
 // brokeUnderItsOwner leaves out a QP that was drained on purpose, as every disconnect does.
 func (a *analysis) brokeUnderItsOwner(e verbs.End) bool {
-	if e.State != "ERR" || e.Type != "RC" {
+	if e.State != "ERR" || e.Type != "RC" || e.FromRing { // UCX closes an endpoint so
 		return false
 	}
 	for _, id := range e.Rank.Verbs.CMIDs {
@@ -47,7 +48,7 @@ func (a *analysis) brokeUnderItsOwner(e verbs.End) bool {
 }
 
 func (a *analysis) qpError(e, peer verbs.End) fault {
-	found := fault{rank: e.Rank, partners: peer.Owners(), site: e.Rank.Position().Site, remedies: flushes(e, peer)}
+	found := fault{rank: e.Rank, partners: peer.Owners(), site: e.Rank.Position().Site, remedies: flushes(e, peer), doubt: ringDoubt(e)}
 	failure := e.Failure
 	if failure != nil && failure.Flushed {
 		failure = nil
@@ -69,7 +70,12 @@ func (a *analysis) qpError(e, peer verbs.End) fault {
 				f.Summary += ": " + failure.Meaning
 			}
 			f.Summary += "."
-			f.show(e.Rank.Number, inspect.CQLayer, e.SendCQ, "The completion with that status was polled %s, for wr_id %#x, with vendor error %#x.", ago(e.Rank, failure.At), failure.WRID, failure.VendorError)
+			if e.FromRing {
+				f.show(e.Rank.Number, inspect.CQLayer, e.SendCQ, "Its CQE has syndrome %#x and vendor syndrome %#x.", failure.Syndrome, failure.VendorError)
+				describeUnread(f, e.Rank)
+			} else {
+				f.show(e.Rank.Number, inspect.CQLayer, e.SendCQ, "The completion with that status was polled %s, for wr_id %#x, with vendor error %#x.", ago(e.Rank, failure.At), failure.WRID, failure.VendorError)
+			}
 		}
 		describeConnection(f, e, peer)
 		a.describePorts(f, e, peer)

@@ -33,9 +33,9 @@ func lostWakeups(a *analysis) {
 func (a *analysis) lostWakeup(r *waits.Rank, w *verbs.CQWait, m verbs.Missed) fault {
 	rank, cq := r.Number, m.CQ
 	cause, advice := wakeupCause(cq)
-	found := fault{
-		rank: r, class: cause, doubt: m.Doubt, site: r.Where(w.Thread).Site,
-		remedies: []inspect.Remedy{{Action: inspect.WakeCQ, Rank: rank, Object: cq.ID}},
+	found := fault{rank: r, class: cause, doubt: m.Doubt, site: r.Where(w.Thread).Site}
+	if !cq.CannotWake {
+		found.remedies = []inspect.Remedy{{Action: inspect.WakeCQ, Rank: rank, Object: cq.ID}}
 	}
 	if cq.ArmedAfterLastPoll() && cq.Recent[len(cq.Recent)-1].Site.Line > 0 {
 		found.site = cq.Recent[len(cq.Recent)-1].Site

@@ -46,6 +46,7 @@ type analysis struct {
 	*verbs.Links
 	explained []certainty // by rank: the best finding that accounts for it
 	findings  []inspect.Finding
+	atSite    map[inspect.Frame]int // the answers of company
 }
 
 // Apply returns the findings of all rules, the proven ones first, and the graph as people read it.

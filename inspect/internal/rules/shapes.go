@@ -102,3 +102,14 @@ func (a *analysis) collectives() iter.Seq2[*mpi.Matcher, *mpi.Collective] {
 		}
 	}
 }
+
+// company returns how many ranks of the job are at a line.
+func (a *analysis) company(site inspect.Frame) int {
+	if a.atSite == nil {
+		a.atSite = map[inspect.Frame]int{}
+		for r := range a.Seen() {
+			a.atSite[r.Position().Site]++
+		}
+	}
+	return a.atSite[site]
+}

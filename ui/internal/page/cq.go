@@ -11,10 +11,13 @@ func (d Detail) cqs(v *inspect.Verbs) []Line {
 	table := Table("CQ|device|size|armed|waiting|completions|errors|events|acked", v.CQs, d.Rows, d.cq)
 	blocks := [][]Line{append(table, missing("CQ", v.Omitted.CQs, v.Untracked.CQs)...)}
 	for _, cq := range v.CQs {
-		telling := cq.Armed || len(cq.Sleepers) > 0 || cq.Errors > 0 || cq.Unobserved != ""
+		telling := cq.Armed && !cq.FromRing || len(cq.Sleepers) > 0 || cq.Errors > 0 || cq.Unobserved != ""
 		if len(blocks) <= d.Rows/4 && !v.KernelOnly && (telling || !d.Brief && len(cq.Recent) > 0) {
 			blocks = append(blocks, d.cqDetail(cq))
 		}
+	}
+	if slices.ContainsFunc(v.CQs, func(cq inspect.CQ) bool { return cq.FromRing }) {
+		blocks = append(blocks, Note("Whether a CQ is armed, and how many completions wait, are inferred from its ring and the program's own record."))
 	}
 	return Join(blocks...)
 }
@@ -31,6 +34,9 @@ func (d Detail) cq(cq inspect.CQ) Line {
 		if *cq.Waiting > 0 {
 			waiting.Tone = Warn
 		}
+	}
+	if cq.FromRing && cq.Waiting == nil {
+		completions = unknown
 	}
 	if cq.Errors > 0 {
 		failed.Tone = Bad

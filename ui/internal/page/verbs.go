@@ -45,10 +45,11 @@ func missing(noun string, omitted, untracked int) []Line {
 func (d Detail) rdma(v *inspect.Verbs) []Line {
 	qps := slices.Clone(v.QPs)
 	slices.SortStableFunc(qps, func(a, b inspect.QP) int { return cmp.Compare(qpInterest(b), qpInterest(a)) })
+	owners := d.Snapshot.QPOwners()
 	blocks := [][]Line{
 		List(v.Calls, d.Rows, d.verbsCall),
 		append(Table("un-acked event|blocks|count|age|thread|taken at", v.Events, d.Rows, d.event), missing("event", v.Omitted.Events, v.Untracked.Events)...),
-		append(Table("QP|device|type|state|peer QP|sends|receives|peer", qps, d.Rows, d.qp), missing("QP", v.Omitted.QPs, v.Untracked.QPs)...),
+		append(Table("QP|device|type|state|peer QP|sends|receives|peer", qps, d.Rows, func(qp inspect.QP) Line { return d.qp(qp, owners) }), missing("QP", v.Omitted.QPs, v.Untracked.QPs)...),
 		append(Table("SRQ|device|receives|made at", v.SRQs, d.Rows, func(q inspect.SRQ) Line {
 			return Row(Strong.Ofs("%d", q.ID), Plain.Of(q.Device), d.depth(q.Recvs, q.Unobserved), Plain.Of(q.Site.Place()))
 		}), missing("SRQ", v.Omitted.SRQs, v.Untracked.SRQs)...),
@@ -57,8 +58,11 @@ func (d Detail) rdma(v *inspect.Verbs) []Line {
 	// A report has room only for the QPs that hold sends or errors.
 	for i, qp := range qps[:min(len(qps), d.Rows/4)] {
 		if !v.KernelOnly && (!d.Brief || i < 2 && qpInterest(qp) > 1) {
-			blocks = append(blocks, d.qpDetail(qp))
+			blocks = append(blocks, d.qpDetail(qp, owners))
 		}
+	}
+	if slices.ContainsFunc(qps, func(qp inspect.QP) bool { return qp.FromRing }) {
+		blocks = append(blocks, Note("These were read from the adapter's rings. An unsignalled request may have been carried out already. An age runs from when mpistuck first saw the request."))
 	}
 	if lines := Join(blocks...); len(lines) > 0 {
 		return Join(lines, d.ports())
@@ -94,14 +98,22 @@ func (d Detail) event(e inspect.Event) Line {
 	return line
 }
 
-func (d Detail) qp(qp inspect.QP) Line {
+// peer names a QP's owner, or else its address.
+func peer(end inspect.Endpoint, owners map[inspect.Endpoint]int) Span {
+	if rank, found := owners[end]; found {
+		return Plain.Ofs("rank %d", rank)
+	}
+	return Faint.Of(end.Address)
+}
+
+func (d Detail) qp(qp inspect.QP, owners map[inspect.Endpoint]int) Line {
 	state := Plain.Of(qp.State)
 	if qp.State == "ERR" || qp.State == "SQE" {
 		state.Tone = Bad
 	}
 	line := Row(Strong.Ofs("%d", qp.QPN), Plain.Of(qp.Device+when(qp.Port > 0, fmt.Sprint(":", qp.Port))), Plain.Of(qp.Type), state,
 		Plain.Of(when(qp.PeerQPN != 0, fmt.Sprint(qp.PeerQPN))), d.depth(qp.Sends, qp.Unobserved),
-		d.depth(qp.Recvs, qp.Unobserved), Faint.Of(qp.Peer))
+		d.depth(qp.Recvs, qp.Unobserved), peer(inspect.Endpoint{Address: qp.Peer, QPN: qp.PeerQPN}, owners))
 	if qp.SRQ != 0 {
 		line.Spans[6] = Plain.Ofs("SRQ %d", qp.SRQ)
 	}
@@ -120,7 +132,7 @@ func (d Detail) depth(q inspect.WorkQueue, unobserved string) Span {
 	return Plain.Ofs("%s %d/%d", gauge(float64(q.Outstanding), float64(q.Capacity), 5), q.Outstanding, q.Capacity)
 }
 
-func (d Detail) qpDetail(qp inspect.QP) []Line {
+func (d Detail) qpDetail(qp inspect.QP, owners map[inspect.Endpoint]int) []Line {
 	head := Prose(Strong.Ofs("QP %d on %s", qp.QPN, qp.Device), Faint.Ofs("  %s", commas(
 		when(qp.Site.Place() != "", "made"+words.At(qp.Site)),
 		when(qp.SendCQ != 0, fmt.Sprint("send CQ ", qp.SendCQ)), when(qp.RecvCQ != 0, fmt.Sprint("receive CQ ", qp.RecvCQ)),
@@ -134,20 +146,23 @@ func (d Detail) qpDetail(qp inspect.QP) []Line {
 	if qp.Unobserved != "" {
 		body = append(body, Prose(Warn.Ofs("Its traffic is unobserved: %s", qp.Unobserved)))
 	} else {
-		body = slices.Concat(body, d.workRequests("send", qp.Sends, d.Rows/4), d.workRequests("receive", qp.Recvs, min(4, d.Rows/4)))
+		body = append(body, d.workRequests("send", qp.Sends, d.Rows/4, owners)...)
+		if !qp.FromRing {
+			body = append(body, d.workRequests("receive", qp.Recvs, min(4, d.Rows/4), nil)...)
+		}
 	}
 	return append([]Line{head}, Indent(body, 2)...)
 }
 
-func (d Detail) workRequests(noun string, q inspect.WorkQueue, most int) []Line {
+func (d Detail) workRequests(noun string, q inspect.WorkQueue, most int, owners map[inspect.Endpoint]int) []Line {
 	shown := q.Requests[:min(len(q.Requests), most)]
-	lines := Table("outstanding|size|age|signalled|local|remote|wr_id", shown, most, func(w inspect.WorkRequest) Line {
+	lines := Table("outstanding|size|age|signalled|local|remote|wr_id|to", shown, most, func(w inspect.WorkRequest) Line {
 		signalled := "no"
 		if w.Signalled {
 			signalled = "yes"
 		}
 		return Row(Accent.Of(w.Opcode), Plain.Of(words.Bytes(w.Bytes)), ageOf(d.Rank, w.Posted), Plain.Of(when(noun == "send", signalled)),
-			address(w.Local), address(w.Remote), Faint.Ofs("%#x", w.WRID))
+			address(w.Local), address(w.Remote), Faint.Ofs("%#x", w.WRID), peer(inspect.Endpoint{Address: w.Peer, QPN: w.PeerQPN}, owners))
 	})
 	if left := q.Outstanding - len(shown); left > 0 {
 		lines = append(lines, Note("... and %s", words.Plural(left, "more "+noun))...)
@@ -166,7 +181,7 @@ func (d Detail) failure(f inspect.FailedCompletion) Line {
 		tone = Faint
 	}
 	return Item(tone.Of("✖ "), tone.Of(f.Status), Plain.Ofs(" on QP %d, %s ago (wr_id %#x%s)%s", f.QPN, Age(d.Rank.Age(f.At)), f.WRID,
-		when(f.VendorError != 0, fmt.Sprintf(", vendor error %#x", f.VendorError)), when(f.Meaning != "", ": "+f.Meaning)))
+		when(f.Syndrome != 0, fmt.Sprintf(", syndrome %#x", f.Syndrome))+when(f.VendorError != 0, fmt.Sprintf(", vendor error %#x", f.VendorError)), when(f.Meaning != "", ": "+f.Meaning)))
 }
 
 func cmID(id inspect.CMID) Line {

@@ -119,9 +119,9 @@ func (r report) json() error {
 		return err
 	}
 	r.printf("%s,\n  \"ranks\": [", bytes.TrimSuffix(head, []byte("\n}")))
-	separator, differences := "", page.Differ(r.Snapshot)
+	separator, differences, owners := "", page.Differ(r.Snapshot), r.QPOwners()
 	for rank := range r.chosen() {
-		text, err := marshal(r.rank(rank, differences), "    ")
+		text, err := marshal(r.rank(rank, differences, owners), "    ")
 		if err != nil {
 			return err
 		}

@@ -164,13 +164,13 @@ type jsonLock struct {
 	Owner   int              `json:"owner"`
 }
 
-func (r report) rank(rank *inspect.Rank, differences *page.Differences) jsonRank {
+func (r report) rank(rank *inspect.Rank, differences *page.Differences, owners map[inspect.Endpoint]int) jsonRank {
 	lead := r.Lead(rank)
 	at := r.Where(rank, lead)
 	out := jsonRank{
 		Rank: rank.Rank, Host: rank.Host, PID: rank.PID, Started: rank.Started, Program: rank.Program,
 		State: rank.State, Activity: at.Activity, Probed: rank.Probed, Held: rank.Held,
-		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank), Process: r.process(rank, differences),
+		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank, owners), Process: r.process(rank, differences),
 		Threads:    each(rank.Threads, func(t inspect.Thread) jsonThread { return r.thread(rank, &t) }),
 		Unobserved: each(rank.Unobserved, func(u inspect.Unobserved) jsonUnobserved { return jsonUnobserved{u.What, u.Why, u.Fix} }),
 	}

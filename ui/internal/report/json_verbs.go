@@ -38,6 +38,8 @@ type jsonQP struct {
 	Local            string       `json:"local,omitempty"`
 	Peer             string       `json:"peer,omitempty"`
 	PeerQPN          uint32       `json:"peer_qpn,omitempty"`
+	PeerRank         *int         `json:"peer_rank,omitempty"`
+	FromRing         bool         `json:"from_ring,omitempty"`
 	SendPSN          *uint32      `json:"send_psn,omitempty"`
 	RecvPSN          *uint32      `json:"recv_psn,omitempty"`
 	RNRRetry         *int         `json:"rnr_retry,omitempty"`
@@ -62,6 +64,7 @@ type jsonSRQ struct {
 	Outstanding *int       `json:"outstanding_recvs,omitempty"`
 	Recvs       *jsonQueue `json:"recvs,omitempty"`
 	Unobserved  string     `json:"unobserved,omitempty"`
+	FromRing    bool       `json:"from_ring,omitempty"`
 	jsonPlace
 }
 
@@ -83,6 +86,8 @@ type jsonWorkRequest struct {
 	Remote    *string  `json:"remote_address,omitempty"`
 	Signalled bool     `json:"signalled"`
 	Age       *float64 `json:"age_seconds,omitempty"`
+	PeerRank  *int     `json:"peer_rank,omitempty"`
+	PeerQPN   uint32   `json:"peer_qpn,omitempty"`
 }
 
 type jsonFailure struct {
@@ -93,6 +98,7 @@ type jsonFailure struct {
 	QPN         uint32   `json:"qpn"`
 	WRID        string   `json:"wr_id"`
 	Age         *float64 `json:"age_seconds,omitempty"`
+	Syndrome    uint8    `json:"syndrome,omitempty"`
 }
 
 type jsonCQ struct {
@@ -111,6 +117,7 @@ type jsonCQ struct {
 	Recent        []jsonCQOperation `json:"recent,omitzero"`
 	Completions   *uint64           `json:"completions,omitempty"`
 	Errors        *uint64           `json:"errors,omitempty"`
+	FromRing      bool              `json:"from_ring,omitempty"`
 	Failures      []jsonFailure     `json:"error_completions,omitzero"`
 	Unobserved    string            `json:"unobserved,omitempty"`
 	jsonPlace
@@ -161,14 +168,15 @@ type jsonVerbsCall struct {
 type verbsOf struct {
 	rank   *inspect.Rank
 	probed bool
+	owners map[inspect.Endpoint]int
 }
 
-func verbs(rank *inspect.Rank) *jsonVerbs {
+func verbs(rank *inspect.Rank, owners map[inspect.Endpoint]int) *jsonVerbs {
 	v := rank.Verbs
 	if v == nil {
 		return nil
 	}
-	of := verbsOf{rank, !v.KernelOnly}
+	of := verbsOf{rank, !v.KernelOnly, owners}
 	out := &jsonVerbs{
 		KernelOnly: v.KernelOnly, Completions: known(of.probed, v.Completions),
 		QPs: each(v.QPs, of.qp), SRQs: each(v.SRQs, of.srq), CQs: each(v.CQs, of.cq), MRs: each(v.Memory.MRs, of.mr),
@@ -193,7 +201,8 @@ func (of verbsOf) qp(qp inspect.QP) jsonQP {
 		RNRRetry: known(reliable, qp.RNRRetry), Retries: known(reliable, qp.Retries), Timeout: known(reliable, qp.Timeout),
 		SendCQ: qp.SendCQ, RecvCQ: qp.RecvCQ, SRQ: qp.SRQ,
 		OutstandingSends: known(seen, qp.Sends.Outstanding), OutstandingRecvs: known(seen, qp.Recvs.Outstanding),
-		Sends: known(seen, of.queue(qp.Sends)), Recvs: known(seen, of.queue(qp.Recvs)),
+		Sends: known(seen, of.queue(qp.Sends, &qp)), Recvs: known(seen, of.queue(qp.Recvs, &inspect.QP{})),
+		PeerRank: of.owner(inspect.Endpoint{Address: qp.Peer, QPN: qp.PeerQPN}), FromRing: qp.FromRing,
 		Unobserved: qp.Unobserved, Age: age(of.rank, qp.Created), jsonPlace: place(qp.Site),
 	}
 	if qp.Failure != nil {
@@ -204,29 +213,34 @@ func (of verbsOf) qp(qp inspect.QP) jsonQP {
 
 func (of verbsOf) srq(q inspect.SRQ) jsonSRQ {
 	seen := of.probed && q.Unobserved == ""
-	return jsonSRQ{q.ID, q.Device, known(seen, q.Recvs.Outstanding), known(seen, of.queue(q.Recvs)), q.Unobserved, place(q.Site)}
+	return jsonSRQ{q.ID, q.Device, known(seen, q.Recvs.Outstanding), known(seen, of.queue(q.Recvs, &inspect.QP{})), q.Unobserved, q.FromRing, place(q.Site)}
 }
 
-func (of verbsOf) queue(q inspect.WorkQueue) jsonQueue {
+func (of verbsOf) owner(end inspect.Endpoint) *int {
+	rank, found := of.owners[end]
+	return known(found, rank)
+}
+
+func (of verbsOf) queue(q inspect.WorkQueue, qp *inspect.QP) jsonQueue {
 	return jsonQueue{q.Capacity, q.Posted, q.Signalled, q.Unrecorded, q.Refused, age(of.rank, q.LastPost),
 		each(q.Requests, func(w inspect.WorkRequest) jsonWorkRequest {
-			return jsonWorkRequest{hex(w.WRID), w.Opcode, w.Bytes, address(w.Local), address(w.Remote), w.Signalled, age(of.rank, w.Posted)}
+			return jsonWorkRequest{hex(w.WRID), w.Opcode, w.Bytes, address(w.Local), address(w.Remote), w.Signalled, age(of.rank, w.Posted), of.owner(qp.Destination(w)), w.PeerQPN}
 		})}
 }
 
 func address(at uint64) *string { return known(at != 0, hex(at)) }
 
 func (of verbsOf) failure(f inspect.FailedCompletion) jsonFailure {
-	return jsonFailure{f.Status, f.Meaning, f.Flushed, f.VendorError, f.QPN, hex(f.WRID), age(of.rank, f.At)}
+	return jsonFailure{f.Status, f.Meaning, f.Flushed, f.VendorError, f.QPN, hex(f.WRID), age(of.rank, f.At), f.Syndrome}
 }
 
 func (of verbsOf) cq(cq inspect.CQ) jsonCQ {
-	seen := of.probed && cq.Unobserved == ""
+	seen, events := of.probed && cq.Unobserved == "", of.probed && (cq.HasChannel || !cq.FromRing)
 	out := jsonCQ{
 		ID: cq.ID, Device: cq.Device, Size: cq.Size, Channel: known(cq.HasChannel, cq.Channel),
-		Armed: known(seen, cq.Armed), SolicitedOnly: known(seen, cq.SolicitedOnly), Arms: known(seen, cq.Arms),
-		EventsTaken: known(of.probed, cq.EventsTaken), EventsAcked: known(of.probed, cq.EventsAcked),
-		Waiting: cq.Waiting, EventQueued: cq.EventQueued, Completions: known(seen, cq.Completions), Errors: known(seen, cq.Errors),
+		Armed: known(seen, cq.Armed), SolicitedOnly: known(seen, cq.SolicitedOnly), Arms: known(seen && !cq.FromRing, cq.Arms), FromRing: cq.FromRing,
+		EventsTaken: known(events, cq.EventsTaken), EventsAcked: known(events, cq.EventsAcked),
+		Waiting: cq.Waiting, EventQueued: cq.EventQueued, Completions: known(seen && (cq.Waiting != nil || !cq.FromRing), cq.Completions), Errors: known(seen, cq.Errors),
 		Unobserved: cq.Unobserved, jsonPlace: place(cq.Site),
 	}
 	if of.probed {
@@ -234,6 +248,8 @@ func (of verbsOf) cq(cq inspect.CQ) jsonCQ {
 	}
 	if seen {
 		out.Failures = each(cq.Failures, of.failure)
+	}
+	if seen && !cq.FromRing {
 		out.Recent = each(cq.Recent, func(op inspect.CQOperation) jsonCQOperation {
 			return jsonCQOperation{op.Kind, op.Thread, age(of.rank, op.At), place(op.Site)}
 		})

@@ -3,9 +3,11 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -77,59 +79,103 @@ var cmStates = words.Names{
 	5: "connecting or connected", 6: "disconnected", 7: "bound", 8: "listening", 9: "device removed", 10: "being destroyed",
 }
 
-// Resources lists the objects of all processes, on every device.
-func Resources(ctx context.Context) ([]Resource, error) {
+// QPName names a QP on this node.
+type QPName struct {
+	Device string
+	QPN    uint32
+}
+
+// Resources lists the objects of all processes, on every device. Unless only is nil, it asks for no
+// other QPs than those. After an error it still returns what came.
+func Resources(ctx context.Context, only []QPName) ([]Resource, error) {
 	conn, err := netlink.Dial(unix.NETLINK_RDMA, nil)
 	if err != nil {
 		return nil, fmt.Errorf("RDMA netlink: %w", err)
 	}
 	defer func() { _ = conn.Close() }()
-	if limit, has := ctx.Deadline(); has {
-		_ = conn.SetDeadline(limit)
+	if limit, has := ctx.Deadline(); has { // with time to hand over what came
+		_ = conn.SetDeadline(limit.Add(-time.Until(limit) / 4))
 	}
-	devices, err := dump(conn, getDevices, nil)
+	return resourcesThrough(conn, only)
+}
+
+func resourcesThrough(conn *netlink.Conn, only []QPName) ([]Resource, error) {
+	devices, first := ask(conn, getDevices, netlink.Dump, nil)
 	var resources []Resource
 	for _, message := range devices {
-		var found []Resource
-		if found, err = resourcesOn(conn, message.Data); err != nil {
-			break
-		}
-		resources = append(resources, found...)
+		found, err := resourcesOn(conn, message.Data, only)
+		resources, first = append(resources, found...), cmp.Or(first, err)
+	}
+	if first != nil {
+		first = fmt.Errorf("RDMA netlink: %w", first)
+	}
+	return resources, first
+}
+
+// ask gathers the pages of a reply, up to an error.
+func ask(conn *netlink.Conn, command uint16, flags netlink.HeaderFlags, numbers map[uint16]uint32) (pages []netlink.Message, err error) {
+	request := netlink.NewAttributeEncoder()
+	for attribute, number := range numbers {
+		request.Uint32(attribute, number)
+	}
+	attributes, err := request.Encode()
+	if err == nil {
+		_, err = conn.Send(netlink.Message{Header: netlink.Header{Type: netlink.HeaderType(deviceService | command), Flags: netlink.Request | flags}, Data: attributes})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("RDMA netlink: %w", err)
+		return nil, err
 	}
-	return resources, nil
+	for page, err := range conn.ReceiveIter() {
+		if err != nil {
+			return pages, err
+		}
+		pages = append(pages, page)
+	}
+	return pages, nil
 }
 
-// dump gathers all the pages of a reply.
-func dump(conn *netlink.Conn, command uint16, attributes []byte) ([]netlink.Message, error) {
-	header := netlink.Header{Type: netlink.HeaderType(deviceService | command), Flags: netlink.Request | netlink.Dump}
-	return conn.Execute(netlink.Message{Header: header, Data: attributes})
-}
-
-func resourcesOn(conn *netlink.Conn, description []byte) ([]Resource, error) {
+func resourcesOn(conn *netlink.Conn, description []byte, only []QPName) (resources []Resource, first error) {
 	index, name, err := parseDevice(description)
 	if err != nil {
 		return nil, err
 	}
-	request := netlink.NewAttributeEncoder()
-	request.Uint32(attrDeviceIndex, index)
-	attributes, err := request.Encode()
-	if err != nil {
-		return nil, err
-	}
-	var resources []Resource
 	for kind, table := range tables {
-		pages, err := dump(conn, table.command, attributes)
+		var pages []netlink.Message
+		if Kind(kind) == QP && only != nil {
+			resources, err = someQPs(conn, index, name, only)
+		} else {
+			pages, err = ask(conn, table.command, netlink.Dump, map[uint16]uint32{attrDeviceIndex: index})
+		}
 		if Kind(kind) == SRQ && errors.Is(err, unix.EINVAL) {
 			continue // before Linux 5.13
 		}
-		for i := 0; i < len(pages) && err == nil; i++ {
-			resources, err = parsePage(resources, pages[i].Data, Resource{Kind: Kind(kind), Device: name})
+		for _, page := range pages {
+			var pageErr error
+			resources, pageErr = parsePage(resources, page.Data, Resource{Kind: Kind(kind), Device: name})
+			err = cmp.Or(err, pageErr)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+		if err != nil && first == nil {
+			first = fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return resources, first
+}
+
+// someQPs passes over those that the kernel does not know: they are gone, or were made through DEVX.
+func someQPs(conn *netlink.Conn, index uint32, device string, names []QPName) (resources []Resource, err error) {
+	for _, name := range names {
+		if name.Device != device {
+			continue
+		}
+		pages, err := ask(conn, tables[QP].command, 0, map[uint16]uint32{attrDeviceIndex: index, attrQPN: name.QPN})
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return resources, err
+		}
+		for _, page := range pages {
+			resource := Resource{Kind: QP, Device: device}
+			if entry, err := netlink.NewAttributeDecoder(page.Data); err == nil && resource.parse(entry) {
+				resources = append(resources, resource)
+			}
 		}
 	}
 	return resources, nil
@@ -155,7 +201,7 @@ func parseDevice(data []byte) (index uint32, name string, err error) {
 func parsePage(resources []Resource, data []byte, blank Resource) ([]Resource, error) {
 	page, err := netlink.NewAttributeDecoder(data)
 	if err != nil {
-		return nil, err
+		return resources, err
 	}
 	for page.Next() {
 		if page.Type() != tables[blank.Kind].attribute {

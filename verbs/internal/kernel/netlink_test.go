@@ -1,10 +1,14 @@
 package kernel
 
 import (
+	"io"
 	"testing"
+	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/mdlayher/netlink"
+	"github.com/mdlayher/netlink/nltest"
+	"golang.org/x/sys/unix"
 )
 
 // qpPage is a reply that lists a process's QP and one of the kernel's own.
@@ -51,4 +55,37 @@ func FuzzNetlinkReply(f *testing.F) {
 			t.Errorf("%d bytes gave %d objects", len(data), len(resources))
 		}
 	})
+}
+
+// The kernel here is a mock. The guest's tests ask a real one.
+func TestOnlyTheJobsQPsAreAskedForAndWhatCameIsKept(t *testing.T) {
+	device := netlink.NewAttributeEncoder()
+	device.String(attrDeviceName, "rxe0")
+	description, _ := device.Encode()
+	conn := nltest.Dial(func(requests []netlink.Message) ([]netlink.Message, error) {
+		if len(requests) == 0 {
+			return nil, io.EOF
+		}
+		switch asked := requests[0]; uint16(asked.Header.Type) &^ deviceService {
+		case getDevices:
+			return []netlink.Message{{Data: description}}, nil
+		case tables[QP].command:
+			if asked.Header.Flags&netlink.Dump != 0 {
+				t.Error("it asks for every QP")
+			}
+			return []netlink.Message{{Data: asked.Data}}, nil
+		}
+		return nltest.Error(int(unix.EIO), requests)
+	})
+	got, err := resourcesThrough(conn, []QPName{{"rxe0", 17}, {"rxe1", 18}})
+	if diff := cmp.Diff([]Resource{{Kind: QP, Device: "rxe0", QPN: 17}}, got); diff != "" || err == nil {
+		t.Errorf("error %v; -want +got:\n%s", err, diff)
+	}
+}
+
+func TestWhatEFAAndIrdmaLack(t *testing.T) {
+	d := Devices{fstest.MapFS{"rdmap16s27/device/vendor": {Data: []byte("0x1d0f\n")}, "rocep1s0/device/vendor": {Data: []byte("0x8086\n")}}}
+	if d.HasRC("rdmap16s27") || !d.HasRC("rocep1s0") || d.MovesPSNs("rocep1s0") || !d.MovesPSNs("rxe0") {
+		t.Error("the devices are not told apart")
+	}
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -16,8 +17,10 @@ import (
 // Devices is the folder in sysfs that has one entry for each RDMA device.
 type Devices struct{ fs.FS }
 
-// NodeDevices returns this machine's.
-func NodeDevices() Devices { return Devices{os.DirFS("/sys/class/infiniband")} }
+// NodeDevices returns this machine's. SYSFS_PATH moves sysfs, as it does for libibverbs.
+func NodeDevices() Devices {
+	return Devices{os.DirFS(cmp.Or(os.Getenv("SYSFS_PATH"), "/sys") + "/class/infiniband")}
+}
 
 func (d Devices) list(parts ...string) []string {
 	entries, _ := fs.ReadDir(d.FS, path.Join(parts...))
@@ -41,6 +44,12 @@ func (d Devices) Names() []string { return d.list(".") }
 func (d Devices) IsSoftRoCE(device string) bool {
 	return d.text(device, "node_desc") == "rxe" || strings.HasPrefix(device, "rxe")
 }
+
+// HasRC is false for Amazon's EFA, whose provider makes only datagram QPs.
+func (d Devices) HasRC(device string) bool { return d.text(device, "device", "vendor") != "0x1d0f" }
+
+// MovesPSNs is false for Intel's irdma, whose driver reports the numbers that a QP began with.
+func (d Devices) MovesPSNs(device string) bool { return d.text(device, "device", "vendor") != "0x8086" }
 
 // Ports returns the state and counters of every port.
 func (d Devices) Ports() []inspect.Port {
@@ -103,7 +112,7 @@ func (d Devices) GID(device string, port, index int) string {
 // LID returns a port's LID, or "".
 func (d Devices) LID(device string, port int) string {
 	lid, err := strconv.ParseUint(d.text(device, "ports", strconv.Itoa(port), "lid"), 0, 32)
-	if err != nil {
+	if err != nil || lid == 0 {
 		return ""
 	}
 	return words.LID(lid)

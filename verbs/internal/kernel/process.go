@@ -42,7 +42,11 @@ func EventQueued(pid, channel int) (queued, known bool) {
 	return poll[0].Revents&unix.POLLIN != 0, err == nil
 }
 
-func readMemory(pid int, address uint64, size int) []byte {
+// ReadMemory returns as much of a process's memory at an address as can be read.
+func ReadMemory(pid int, address uint64, size int) []byte {
+	if size <= 0 {
+		return nil
+	}
 	buffer := make([]byte, size)
 	local := unix.Iovec{Base: &buffer[0]}
 	local.SetLen(size)
@@ -70,13 +74,13 @@ const (
 // header has the CQ's size.
 func SoftRoCEWaiting(pid int, cq uint64, size int) (waiting int, known bool) {
 	const publicPart, reach = 128, 512
-	fields := readMemory(pid, cq+publicPart, reach)
+	fields := ReadMemory(pid, cq+publicPart, reach)
 	for ; len(fields) >= 8; fields = fields[8:] {
 		pointer := binary.NativeEndian.Uint64(fields)
 		if pointer == 0 || pointer%uint64(os.Getpagesize()) != 0 {
 			continue
 		}
-		header := readMemory(pid, pointer, queueHeader)
+		header := ReadMemory(pid, pointer, queueHeader)
 		if len(header) < queueHeader {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"mpistuck/inspect"
+	"mpistuck/verbs/internal/mlx5"
 )
 
 // CQFacts is what is needed to look into a CQ, and to act on it.
@@ -11,11 +12,15 @@ type CQFacts struct {
 	Address  uint64 // of the program's struct ibv_cq
 	Peekable bool   // the rank's environment allows the look
 	Polled   bool
+	Direct   bool // the program polls it past libibverbs
+	Ring     mlx5.CQ
 
 	steps uint64
 }
 
 var stepKinds = map[uint32]inspect.CQOperationKind{stepPoll: inspect.CQPoll, stepArm: inspect.CQArm, stepEvent: inspect.CQEvent}
+
+var compressions = map[uint32]mlx5.Compression{hardwareZipped: mlx5.Titled, hardwareZippedInPlace: mlx5.Enhanced}
 
 func (r *reader) readCQs(calls []blockingCall) {
 	for _, record := range live[cqRecord](r, unsafe.Offsetof(layout.cqs), kindCQ, maxCqs) {
@@ -36,7 +41,8 @@ func (r *reader) readCQs(calls []blockingCall) {
 		r.rank.CQs = append(r.rank.CQs, cq)
 		r.rank.CQFacts = append(r.rank.CQFacts, CQFacts{
 			Address: record.object.key - kindCQ, Peekable: record.peekable != 0, Polled: record.lastPoll != 0,
-			steps: record.stepCount,
+			Direct: record.object.unobserved&unobservedDirect != 0 && record.lastPoll == 0, steps: record.stepCount,
+			Ring: mlx5.CQ{Ring: record.hardware.ring(), Compression: compressions[record.hardware.flags&^hardwareDevx], Interface: record.ucxInterface},
 		})
 	}
 }

@@ -3,7 +3,7 @@
 package tables
 
 const (
-	verbsVersion              = 2
+	verbsVersion              = 3
 	maxDevices                = 64
 	maxQps                    = 8192
 	maxSrqs                   = 256
@@ -41,6 +41,26 @@ const (
 	unobservedUntracked   = 2
 	unobservedUnsupported = 4
 )
+
+const (
+	typeDci = 240
+	typeDct = 241
+)
+
+const (
+	hardwareDevx          = 1
+	hardwareZipped        = 2
+	hardwareZippedInPlace = 4
+)
+
+type hardwareRing struct {
+	buffer   uint64
+	doorbell uint64
+	count    uint32
+	stride   uint32
+	number   uint32
+	flags    uint32
+}
 
 type object struct {
 	key        uint64
@@ -95,37 +115,43 @@ type srqRecord struct {
 	object   object
 	realPost uint64
 	recvs    workQueue
+	hardware hardwareRing
+	cq       uint32
+	_        [4]byte
 }
 
 type qpRecord struct {
-	object       object
-	numberKey    uint64
-	realPostSend uint64
-	realPostRecv uint64
-	recvQueue    uint64
-	sends        workQueue
-	recvs        workQueue
-	signalAll    uint16
-	extended     uint8
-	type_        uint8
-	qpn          uint32
-	peerQPN      uint32
-	firstPsn     uint32
-	sendCQ       uint32
-	recvCQ       uint32
-	srq          uint32
-	mask         uint32
-	peerGID      [16]uint8
-	peerLID      uint16
-	global       uint8
-	gidIndex     uint8
-	state        uint8
-	port         uint8
-	rnrRetry     uint8
-	retries      uint8
-	timeout      uint8
-	_            [7]byte
-	failure      failure
+	object        object
+	numberKey     uint64
+	realPostSend  uint64
+	realPostRecv  uint64
+	recvQueue     uint64
+	sends         workQueue
+	recvs         workQueue
+	signalAll     uint16
+	extended      uint8
+	type_         uint8
+	qpn           uint32
+	peerQPN       uint32
+	firstPsn      uint32
+	sendCQ        uint32
+	recvCQ        uint32
+	srq           uint32
+	mask          uint32
+	peerGID       [16]uint8
+	peerLID       uint16
+	global        uint8
+	gidIndex      uint8
+	state         uint8
+	port          uint8
+	rnrRetry      uint8
+	retries       uint8
+	timeout       uint8
+	_             [7]byte
+	failure       failure
+	hardware      hardwareRing
+	hardwareRecvs uint32
+	_             [4]byte
 }
 
 const (
@@ -171,6 +197,10 @@ type cqRecord struct {
 	steps        [8]cqStep
 	firstFailure failure
 	failures     [4]failure
+	hardware     hardwareRing
+	ucxInterface uint64
+	maker        int32
+	_            [4]byte
 }
 
 type mrRecord struct {
@@ -180,7 +210,7 @@ type mrRecord struct {
 	access  uint32
 	lkey    uint32
 	rkey    uint32
-	_       [4]byte
+	umem    uint32
 }
 
 const (

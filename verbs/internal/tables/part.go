@@ -12,4 +12,4 @@ import (
 var sources embed.FS
 
 // Part is the verbs half of the probe.
-var Part = probe.Part{Sources: sources, Headers: []string{"infiniband/verbs.h", "rdma/rdma_cma.h"}}
+var Part = probe.Part{Sources: sources, Headers: []string{"infiniband/verbs.h", "infiniband/mlx5dv.h", "rdma/rdma_cma.h"}}

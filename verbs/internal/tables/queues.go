@@ -6,6 +6,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/internal/probe"
+	"mpistuck/verbs/internal/mlx5"
 	"mpistuck/verbs/internal/words"
 )
 
@@ -16,7 +17,23 @@ type QPFacts struct {
 	Global      bool   // it is addressed by GID, and not by LID
 	GIDIndex    int
 
+	// Direct means that the program drives it past libibverbs. Sends is then its ring, if that is known.
+	Direct      bool
+	Sends       mlx5.Ring
+	OwnReceives uint32
+
 	sendTail, recvTail uint64
+}
+
+// SRQFacts is what is needed to read the ring of an SRQ that the program drives itself.
+type SRQFacts struct {
+	Direct bool
+	Ring   mlx5.Ring
+	CQ     uint64 // on which its receives complete, or 0
+}
+
+func (h hardwareRing) ring() mlx5.Ring {
+	return mlx5.Ring{Buffer: h.buffer, Doorbell: h.doorbell, Count: h.count, Stride: h.stride}
 }
 
 // Bits of enum ibv_qp_attr_mask.
@@ -25,9 +42,9 @@ const (
 	attrSendPSN = 1 << 16
 )
 
-// What a summary keeps of a queue, beside its oldest signalled send.
+// SummarySends and summaryRecvs are what a summary keeps of a queue, beside its oldest signalled send.
 const (
-	summarySends = 8
+	SummarySends = 8
 	summaryRecvs = 2
 )
 
@@ -42,12 +59,15 @@ func (r *reader) readQueues() {
 			ID: uint64(srq.object.id), Device: r.device(srq.object.device), Site: r.site(srq.object.site),
 			Recvs: r.queue(&srq.recvs, srq.object.device, false), Unobserved: unobserved(srq.object.unobserved, &srq.recvs),
 		})
+		r.rank.SRQFacts = append(r.rank.SRQFacts, SRQFacts{srq.object.unobserved == unobservedDirect && srq.recvs.head == 0, srq.hardware.ring(), uint64(srq.cq)})
 	}
 	for _, qp := range live[qpRecord](r, unsafe.Offsetof(layout.qps), kindQP, maxQps) {
 		r.rank.QPs = append(r.rank.QPs, r.qp(qp))
 		r.rank.QPFacts = append(r.rank.QPFacts, QPFacts{
 			HasFirstPSN: qp.mask&attrSendPSN != 0, FirstPSN: qp.firstPsn, Global: qp.global != 0,
 			GIDIndex: int(qp.gidIndex), sendTail: qp.sends.tail, recvTail: qp.recvs.tail,
+			Direct: qp.object.unobserved&unobservedDirect != 0 && qp.sends.head+qp.recvs.head == 0 && qp.hardware.doorbell != 0 || qp.type_ == typeDct,
+			Sends:  qp.hardware.ring(), OwnReceives: qp.hardwareRecvs,
 		})
 	}
 }
@@ -105,7 +125,7 @@ func (r *reader) queue(record *workQueue, device uint8, sends bool) inspect.Work
 	}
 	keep := summaryRecvs
 	if sends {
-		keep = summarySends
+		keep = SummarySends
 	}
 	r.rank.KeysHidden = r.rank.KeysHidden || record.lost > 0
 	for i := range requests {

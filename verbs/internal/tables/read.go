@@ -15,9 +15,10 @@ type Locator func(returnAddress uint64) []inspect.Frame
 // Rank is what one probe's tables say. The lists of objects are whole, and sorted by id.
 type Rank struct {
 	inspect.Verbs
-	// These lie beside Verbs.QPs and Verbs.CQs.
-	QPFacts []QPFacts
-	CQFacts []CQFacts
+	// These lie beside Verbs.QPs, Verbs.SRQs and Verbs.CQs.
+	QPFacts  []QPFacts
+	SRQFacts []SRQFacts
+	CQFacts  []CQFacts
 	// Changed is when an object of each kind was last made, modified or destroyed.
 	Changed struct{ QP, SRQ, CQ, MR, CMID uint64 }
 	// KeysHidden means that some outstanding request uses registrations that were not recorded.

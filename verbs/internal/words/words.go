@@ -23,7 +23,7 @@ func (n Names) Of(value uint32) string {
 
 // The enumerations of libibverbs and librdmacm. The kernel has the same QP types and states.
 var (
-	QPTypes  = Names{2: "RC", 3: "UC", 4: "UD", 8: "raw packet", 9: "XRC send", 10: "XRC receive", 0xff: "driver"}
+	QPTypes  = Names{2: "RC", 3: "UC", 4: "UD", 8: "raw packet", 9: "XRC send", 10: "XRC receive", 0xf0: "DCI", 0xf1: "DCT", 0xff: "driver"}
 	QPStates = Names{0: "RESET", 1: "INIT", 2: "RTR", 3: "RTS", 4: "SQD", 5: "SQE", 6: "ERR"}
 	Opcodes  = Names{
 		0: "RDMA write", 1: "RDMA write with immediate", 2: "send", 3: "send with immediate", 4: "RDMA read",

@@ -46,7 +46,7 @@ func (m *Matcher) Inbox(receiver int) *Inbox {
 	box.unordered = postsInParallel(r)
 	requests := m.requests(r)
 	for i := range requests {
-		if takesMessages(requests[i].Op) && !requests[i].Granted {
+		if takesMessages(requests[i].Op) && !requests[i].Granted && !requests[i].Several { // those would have found one that fits
 			box.match(i, &requests[i])
 		}
 	}

@@ -62,6 +62,9 @@ func (c *Call) purpose(n Need) (text string) {
 		if text = "tag " + inspect.TagName(q.Tag); q.Tag == inspect.AnyTag {
 			text = "any tag"
 		}
+		if q.Several {
+			text = "several messages in turn"
+		}
 		if comm != "MPI_COMM_WORLD" {
 			text += " on " + comm
 		}

@@ -165,7 +165,7 @@ func (l *Links) findSources(w *CQWait) {
 		w.mayEnd("not all the QPs and CQs of rank %d are known", rank)
 	}
 	for _, cq := range w.cqs {
-		if cq.Unobserved != "" || cq.Site.Origin() == inspect.TransportCode || cq.EventQueued != nil && *cq.EventQueued {
+		if cq.Unobserved != "" || cq.FromRing || cq.Site.Origin() == inspect.TransportCode || cq.EventQueued != nil && *cq.EventQueued {
 			w.mayEnd("CQ %d of rank %d may get an event that no rank's program causes", cq.ID, rank)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waits"
@@ -13,9 +14,10 @@ import (
 
 // Links finds the other ends of QPs, and the ports that they use.
 type Links struct {
-	job   *waits.Job
-	ends  map[connection]End
-	ports map[string][]inspect.Port // by host
+	job    *waits.Job
+	ends   map[connection]End
+	ports  map[string][]inspect.Port // by host
+	owners map[inspect.Endpoint]int
 }
 
 // NewLinks costs nothing until it is asked.
@@ -35,6 +37,9 @@ type connection struct {
 
 // PeerOf returns the other end of a connection, if exactly one QP in the job fits.
 func (l *Links) PeerOf(e End) (End, bool) {
+	if e.FromRing && e.Type != "RC" {
+		return l.endAt(inspect.Endpoint{Address: e.Peer, QPN: e.PeerQPN})
+	}
 	if l.ends == nil {
 		l.ends = map[connection]End{}
 		for r := range l.job.Seen() {
@@ -51,7 +56,19 @@ func (l *Links) PeerOf(e End) (End, bool) {
 	return peer, peer.QP != nil
 }
 
-// Connected returns the QPs of a rank that have a peer.
+func (l *Links) endAt(at inspect.Endpoint) (End, bool) {
+	if l.owners == nil {
+		l.owners = l.job.QPOwners()
+	}
+	rank, found := l.owners[at]
+	if !found {
+		return End{}, false
+	}
+	qps := l.job.At(rank).Verbs.QPs
+	return End{l.job.At(rank), &qps[slices.IndexFunc(qps, func(qp inspect.QP) bool { return qp.QPN == at.QPN && qp.Local == at.Address })]}, true
+}
+
+// Connected returns the QPs of a rank that have a peer. A UD or DC QP has that of one of its sends.
 func Connected(r *waits.Rank) []End {
 	if r.Rank == nil || r.Verbs == nil {
 		return nil
@@ -60,9 +77,26 @@ func Connected(r *waits.Rank) []End {
 	for i := range r.Verbs.QPs {
 		if qp := &r.Verbs.QPs[i]; qp.PeerQPN != 0 {
 			ends = append(ends, End{r, qp})
+		} else if to := aim(qp); to.QPN != 0 || qp.FromRing && qp.Failure != nil {
+			aimed := *qp
+			aimed.Peer, aimed.PeerQPN = to.Address, to.QPN
+			ends = append(ends, End{r, &aimed})
 		}
 	}
 	return ends
+}
+
+// aim is where a UD or DC QP's failed send went, or else where its oldest signalled one goes, or its latest.
+func aim(qp *inspect.QP) (to inspect.Endpoint) {
+	if qp.Failure != nil {
+		return qp.Failure.To
+	}
+	for _, request := range qp.Sends.Requests {
+		if to = qp.Destination(request); request.Signalled {
+			break
+		}
+	}
+	return to
 }
 
 // Name is as "QP 17 on mlx5_0:1".
@@ -121,23 +155,41 @@ func (l *Links) awaitsAck(e End, cq *inspect.CQ) bool {
 	return e.State != "ERR" && signalled > 0 && (cq.Waiting == nil || *cq.Waiting < signalled) && !l.RefusalOf(e).lasts
 }
 
+// shortestLook is how long a ring must stand still before that says anything.
+const shortestLook = 200 * time.Millisecond
+
+// Unread returns the CQ in whose ring the most completions have lain unread through the window, or nil.
+func Unread(r *waits.Rank) (most *inspect.CQ) {
+	for i := 0; r.Traced() && i < len(r.Verbs.CQs); i++ {
+		cq := &r.Verbs.CQs[i]
+		if cq.WaitingSince != 0 && cq.Waiting != nil && r.Age(cq.WaitingSince) >= shortestLook && (most == nil || *cq.Waiting > *most.Waiting) {
+			most = cq
+		}
+	}
+	return most
+}
+
 // overdue reports whether a send has had time to complete, behind all that was posted before it.
 func (e End) overdue(request *inspect.WorkRequest) bool {
 	var bytes float64
 	for _, other := range e.Sends.Requests {
 		bytes += float64(other.Bytes)
 	}
-	return (e.Rank.Age(request.Posted) - waits.LongCall).Seconds() >= bytes/waits.SlowestLink
+	patience := waits.LongCall
+	if e.FromRing { // the age is only that of the first look at it
+		patience = shortestLook
+	}
+	return (e.Rank.Age(request.Posted) - patience).Seconds() >= bytes/waits.SlowestLink
 }
 
 // uncompleted returns the oldest signalled send, if it is overdue and its completion is not merely
 // lying in the CQ.
 func (e End) uncompleted() *inspect.WorkRequest {
 	at := slices.IndexFunc(e.Sends.Requests, func(request inspect.WorkRequest) bool { return request.Signalled })
-	if at < 0 || e.Type != "RC" || e.State != "RTS" || e.Unobserved != "" || !e.overdue(&e.Sends.Requests[at]) {
+	if at < 0 || e.Type != "RC" && !e.FromRing || e.State != "RTS" || e.Unobserved != "" || !e.overdue(&e.Sends.Requests[at]) {
 		return nil
 	}
-	if cq := e.cq(e.SendCQ); cq == nil || !isEmpty(e.Rank, cq) {
+	if cq := e.cq(e.SendCQ); !e.FromRing && (cq == nil || !isEmpty(e.Rank, cq)) {
 		return nil
 	}
 	return &e.Sends.Requests[at]
@@ -215,6 +267,9 @@ func needsReceive(request inspect.WorkRequest) bool {
 // RefusalOf returns the send of an end that its peer turns away, if any.
 func (l *Links) RefusalOf(e End) Refusal {
 	at := slices.IndexFunc(e.Sends.Requests, needsReceive)
+	if at >= 0 && e.FromRing {
+		return l.refusalInRings(e)
+	}
 	if at < 0 || l.Unanswered(e) == nil {
 		return Refusal{}
 	}
@@ -235,6 +290,22 @@ func (l *Links) RefusalOf(e End) Refusal {
 		return Refusal{}
 	}
 	return Refusal{request, peer, empty && e.RNRRetry == RetryForEver && (counted || AheadOfPeer(e, peer))}
+}
+
+// refusalInRings needs no counter: the rings show that the adapter has no receive left to use.
+func (l *Links) refusalInRings(e End) Refusal {
+	peer, found := l.PeerOf(e)
+	if !found || e.State != "RTS" || peer.Receives() == nil || peer.Receives().Outstanding > 0 {
+		return Refusal{}
+	}
+	request := e.uncompleted()
+	for i := 0; i < len(e.Sends.Requests) && (request == nil || !needsReceive(*request)); i++ {
+		request = &e.Sends.Requests[i]
+	}
+	if !e.overdue(request) {
+		return Refusal{}
+	}
+	return Refusal{Request: request, Peer: peer}
 }
 
 // countsRefusals knows the counters of rxe and irdma (rnr) and of mlx5 (out_of_buffer).

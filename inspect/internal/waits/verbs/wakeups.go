@@ -26,6 +26,7 @@ func (l *Links) missedCompletions(w *CQWait) []Missed {
 		case cq.SolicitedOnly && !cq.ArmedAfterLastPoll(): // the program asked to sleep through these
 		case cq.Waiting != nil:
 			missed = append(missed, Missed{CQ: cq})
+		case w.isBesidePoller(cq):
 		default:
 			if sign, possible := l.unpolled(w.rank, cq); possible {
 				missed = append(missed, Missed{cq, sign, fmt.Sprintf(
@@ -34,6 +35,15 @@ func (l *Links) missedCompletions(w *CQWait) []Missed {
 		}
 	}
 	return missed
+}
+
+// isBesidePoller reports whether another thread looks after the CQ, as when UCX's async thread sleeps
+// while the program's drives the progress engine.
+func (w *CQWait) isBesidePoller(cq *inspect.CQ) bool {
+	r := w.rank
+	return slices.ContainsFunc(cq.Recent, func(op inspect.CQOperation) bool {
+		return op.Kind == inspect.CQPoll && r.Age(op.At) < min(w.Thread.Trend.InState, waits.LongCall)
+	}) || w.Thread != &r.Threads[0] && !r.IsProgramThread(w.Thread) && slices.ContainsFunc(r.Threads, func(t inspect.Thread) bool { return t.InCall() && t.Trend.Ran })
 }
 
 // unpolled holds what the peers have posted against what the rank has polled. Every rank that runs

@@ -45,6 +45,9 @@ func (t *tables) request(e envelope, call uint16, site, since uint64) inspect.Re
 		Synchronous: e.flags&opSynchronous != 0, Buffered: e.flags&opBuffered != 0, Cancelled: e.flags&opCancelled != 0,
 		Exclusive: e.flags&opExclusive != 0, Granted: e.flags&opGranted != 0,
 	}
+	if e.kind == opProbe {
+		request.Ordinal, request.Several = 0, e.ordinal != 0
+	}
 	if c := t.comm(e.comm); c != nil {
 		request.Comm = inspect.CommID(c.id)
 	}

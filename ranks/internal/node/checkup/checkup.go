@@ -40,7 +40,7 @@ func All(installed string, buildProbe func(context.Context) (notes []string, err
 		{"scheduler", func(ctx context.Context) []Result { return scheduler(ctx, installed) }},
 		{"RDMA", devices},
 		{"memlock", memlock},
-		{"transports", func(context.Context) []Result { return transports(os.DirFS("/sys/class"), os.Getenv) }},
+		{"transports", func(context.Context) []Result { return transports(os.DirFS("/sys/class")) }},
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -60,17 +59,13 @@ func judgeMemlock(limit unix.Rlimit) Result {
 	return Result{Limited, found, "have root set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for slurmd"}
 }
 
-// transports finds the adapters whose usual software does not post through libibverbs. class is /sys/class.
-func transports(class fs.FS, getenv func(string) string) []Result {
+// transports finds the adapters whose usual software keeps queues that cannot be seen. class is /sys/class.
+func transports(class fs.FS) []Result {
 	has := func(pattern string) bool {
 		found, _ := fs.Glob(class, pattern)
 		return len(found) > 0
 	}
 	var results []Result
-	if has("infiniband/mlx5*") && usesAcceleratedUCX(getenv("UCX_TLS")) {
-		results = append(results, Result{Limited, "UCX drives mlx5 adapters directly, so the probe sees their registrations, but no posts, polls or arms",
-			`start jobs with "mpistuck run --force-verbs" when you need those`})
-	}
 	const mpiStillWorks = "nothing is needed for the diagnosis of MPI calls; to see the queues, select "
 	if has("infiniband/hfi1*") || has("infiniband/qib*") {
 		results = append(results, Result{Limited, "PSM and OPX bypass verbs on Omni-Path and TrueScale adapters", mpiStillWorks + "FI_PROVIDER=verbs"})
@@ -79,20 +74,7 @@ func transports(class fs.FS, getenv func(string) string) []Result {
 		results = append(results, Result{Limited, "Slingshot's cxi provider does not use verbs, so its queues cannot be seen", "nothing is needed for the diagnosis of MPI calls"})
 	}
 	if results == nil {
-		return one(OK, "no adapter here is known to be driven past libibverbs", "")
+		return one(OK, "no adapter here is known to hide its queues", "")
 	}
 	return results
-}
-
-// usesAcceleratedUCX reports whether a UCX_TLS list leaves any of the mlx5 transports on.
-func usesAcceleratedUCX(list string) bool {
-	rest, excludes := strings.CutPrefix(list, "^")
-	names := func(aliases string) bool {
-		return slices.ContainsFunc(strings.Split(rest, ","), func(name string) bool { return slices.Contains(strings.Fields(aliases), name) })
-	}
-	rc, dc, ud := names("ib rc rc_x rc_mlx5"), names("ib dc dc_x dc_mlx5"), names("ib ud ud_x ud_mlx5")
-	if excludes {
-		return !rc || !dc || !ud
-	}
-	return list == "" || names("all") || rc || dc || ud
 }

@@ -9,6 +9,7 @@ void verbs_track_cq(struct ibv_cq *handle, bool extended, uint64_t site) {
     cq->real_poll = ADDRESS(verbs_real_ops(handle->context)->poll_cq);
     cq->real_arm = ADDRESS(verbs_real_ops(handle->context)->req_notify_cq);
     cq->number_base = verbs_number_base(&cq->object);
+    cq->maker = verbs_tid();
     cq->size = (uint32_t)handle->cqe;
     cq->channel = handle->channel ? handle->channel->fd : -1;
     cq->peekable = probe_option("MPISTUCK_PEEK_CQ", true);
@@ -20,8 +21,10 @@ void verbs_track_cq(struct ibv_cq *handle, bool extended, uint64_t site) {
 EXPORT int ibv_resize_cq(struct ibv_cq *handle, int size) {
     int error = REAL(ibv_resize_cq)(handle, size);
     struct cq_record *cq = verbs_find(KIND_CQ, handle);
-    if (cq)
+    if (cq && !error) {
         cq->size = (uint32_t)handle->cqe;
+        cq->hardware.buffer = 0; // the ring has moved
+    }
     return error;
 }
 

@@ -163,21 +163,3 @@ EXPORT int ibv_close_device(struct ibv_context *handle) {
     release(handle);
     return REAL(ibv_close_device)(handle);
 }
-
-// A member of struct mlx5dv_obj, whose header not every system has. Bit n of `types` selects
-// member n.
-struct direct_request {
-    void *in, *out;
-};
-
-// A caller of this gets the hardware's own queues, and posts and polls without libibverbs.
-EXPORT int mlx5dv_init_obj(struct direct_request *requests, uint64_t types) {
-    static const enum object_kind kinds[] = {KIND_QP, KIND_CQ, KIND_SRQ};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        struct object *object = types >> i & 1 ? verbs_find(kinds[i], requests[i].in) : NULL;
-        if (object)
-            object->unobserved |= UNOBSERVED_DIRECT;
-    }
-    __typeof__(&mlx5dv_init_obj) real = REAL_AT("MLX5_1.2", mlx5dv_init_obj);
-    return real ? real(requests, types) : EOPNOTSUPP;
-}

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum verbs_constants {
-    VERBS_VERSION = 2,
+    VERBS_VERSION = 3,
     MAX_DEVICES = 64,
     MAX_QPS = 8192,
     MAX_SRQS = 256,
@@ -31,6 +31,25 @@ enum unobserved_reason {
     UNOBSERVED_DIRECT = 1,      // the program asked the driver for its raw queue
     UNOBSERVED_UNTRACKED = 2,   // it completes on a CQ that the probe does not track
     UNOBSERVED_UNSUPPORTED = 4, // it was made for operations that the probe does not follow
+};
+
+// QP types beside libibverbs' own.
+enum dc_type { TYPE_DCI = 0xf0, TYPE_DCT };
+
+enum hardware_flags {
+    HARDWARE_DEVX = 1,            // the object's handle is not libibverbs'
+    HARDWARE_ZIPPED = 2,          // CQEs are compressed, behind a title that counts them
+    HARDWARE_ZIPPED_IN_PLACE = 4, // or in the enhanced layout
+};
+
+// Where a ring of an mlx5 adapter lies, if the program drives that itself.
+struct hardware_ring {
+    uint64_t buffer; // 0 if it is not known
+    uint64_t doorbell;
+    uint32_t count;
+    uint32_t stride;
+    uint32_t number; // the adapter's, of a CQ or an SRQ
+    uint32_t flags;
 };
 
 // How every record begins.
@@ -87,6 +106,8 @@ struct srq_record {
     struct object object;
     uint64_t real_post;
     struct work_queue recvs;
+    struct hardware_ring hardware;
+    uint32_t cq; // on which its QPs' receives complete, or UINT32_MAX for several
 };
 
 struct qp_record {
@@ -117,6 +138,8 @@ struct qp_record {
     uint8_t retries;
     uint8_t timeout;
     struct failure failure;
+    struct hardware_ring hardware; // of the sends
+    uint32_t hardware_recvs;       // the size of its own receive ring
 };
 
 enum step_kind { STEP_POLL = 1, STEP_ARM, STEP_EVENT };
@@ -154,6 +177,9 @@ struct cq_record {
     struct cq_step steps[RECENT_STEPS];
     struct failure first_failure;
     struct failure failures[RECENT_FAILURES];
+    struct hardware_ring hardware;
+    uint64_t ucx_interface; // that made it, and has its consumer index
+    int32_t maker;          // the thread that made it, until that has opened an interface
 };
 
 struct mr_record {
@@ -163,6 +189,7 @@ struct mr_record {
     uint32_t access;
     uint32_t lkey;
     uint32_t rkey;
+    uint32_t umem; // DEVX's number for it, or 0
 };
 
 enum id_state {

@@ -11,15 +11,27 @@ enum { RETRY_MILLISECONDS = 100 };
 struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *, void *, size_t, uint64_t, int);
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *, uint64_t, size_t, uint64_t, int, int);
+struct ibv_mr_init_attr;
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *, struct ibv_mr_init_attr *);
+
+// How struct ibv_mr_init_attr begins. Its mask says which of the addresses are set.
+struct extended_request {
+    size_t length;
+    int access;
+    uint64_t mask, iova;
+    void *address;
+};
+enum { HAS_IOVA = 1, HAS_ADDRESS = 2 };
 
 struct arguments {
-    enum { PLAIN, IOVA, IOVA2, DMABUF } variant;
+    enum { PLAIN, IOVA, IOVA2, DMABUF, EXTENDED } variant;
     struct ibv_pd *pd;
     void *address;
     size_t length;
     unsigned access;
     uint64_t iova, offset;
     int fd;
+    struct ibv_mr_init_attr *extended;
 };
 
 static struct ibv_mr *call_real(const struct arguments *a) {
@@ -32,6 +44,8 @@ static struct ibv_mr *call_real(const struct arguments *a) {
     case IOVA2:
         return IF_PRESENT(REAL_AT("IBVERBS_1.8", ibv_reg_mr_iova2), a->pd, a->address, a->length,
                           a->iova, a->access);
+    case EXTENDED:
+        return IF_PRESENT(REAL_AT("IBVERBS_1.15", ibv_reg_mr_ex), a->pd, a->extended);
     default:
         return IF_PRESENT(REAL_AT("IBVERBS_1.12", ibv_reg_dmabuf_mr), a->pd, a->offset, a->length,
                           a->iova, a->fd, (int)a->access);
@@ -150,26 +164,37 @@ static struct ibv_mr *register_memory(const struct arguments *a, uint64_t site) 
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access) {
-    return register_memory(&(struct arguments){PLAIN, pd, address, length, access, 0, 0, 0}, SITE);
+    return register_memory(&(struct arguments){PLAIN, pd, address, length, access, 0, 0, 0, NULL},
+                           SITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length,
                                       uint64_t iova, int access) {
-    return register_memory(&(struct arguments){IOVA, pd, address, length, access, iova, 0, 0},
+    return register_memory(&(struct arguments){IOVA, pd, address, length, access, iova, 0, 0, NULL},
                            SITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
                                        uint64_t iova, unsigned access) {
-    return register_memory(&(struct arguments){IOVA2, pd, address, length, access, iova, 0, 0},
-                           SITE);
+    return register_memory(
+        &(struct arguments){IOVA2, pd, address, length, access, iova, 0, 0, NULL}, SITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
                                         uint64_t iova, int fd, int access) {
     void *address = POINTER(void *, iova);
     return register_memory(
-        &(struct arguments){DMABUF, pd, address, length, access, iova, offset, fd}, SITE);
+        &(struct arguments){DMABUF, pd, address, length, access, iova, offset, fd, NULL}, SITE);
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attr) {
+    struct extended_request asked;
+    memcpy(&asked, attr, sizeof asked);
+    uint64_t iova = asked.mask & HAS_IOVA ? asked.iova : 0;
+    void *address = asked.mask & HAS_ADDRESS ? asked.address : POINTER(void *, iova);
+    return register_memory(
+        &(struct arguments){EXTENDED, pd, address, asked.length, asked.access, iova, 0, 0, attr},
+        SITE);
 }
 
 EXPORT int ibv_rereg_mr(struct ibv_mr *handle, int changes, struct ibv_pd *pd, void *address,

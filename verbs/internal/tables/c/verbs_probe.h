@@ -182,6 +182,9 @@ void verbs_track_cq(struct ibv_cq *handle, bool extended, uint64_t site);
 void verbs_track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool signal_all,
                     uint64_t operations, uint64_t site);
 void verbs_track_srq(struct ibv_srq *handle, uint32_t capacity, bool basic, uint64_t site);
+// These need the lock.
+void verbs_note_attributes(struct qp_record *qp, const struct ibv_qp_attr *attr, int mask);
+void verbs_attach_srq(struct qp_record *qp, struct srq_record *srq);
 // These drop a record with all that hangs on it, and need the lock.
 void verbs_forget_qp(struct qp_record *qp);
 void verbs_forget_srq(struct srq_record *srq);
@@ -197,6 +200,6 @@ int verbs_ack_completions(struct cq_record *cq);
 void verbs_ack_async(struct event_record *event);
 bool verbs_ack_cm(struct event_record *event);
 
-// Nothing calls verbs_mr.c or verbs_remedies.c.
+// Nothing calls verbs_mr.c, verbs_mlx5.c, verbs_devx.c or verbs_remedies.c.
 
 #pragma GCC visibility pop

@@ -11,15 +11,25 @@ static uint32_t link_cq(struct qp_record *qp, struct ibv_cq *handle) {
     return cq ? cq->object.id : 0;
 }
 
+void verbs_attach_srq(struct qp_record *qp, struct srq_record *srq) {
+    qp->recv_queue = ADDRESS(srq ? &srq->recvs : &qp->recvs);
+    if (srq) {
+        qp->srq = srq->object.id;
+        srq->cq = !srq->cq || srq->cq == qp->recv_cq ? qp->recv_cq : UINT32_MAX;
+    }
+}
+
 static void open_queues(struct qp_record *qp, struct ibv_qp *handle, const struct ibv_qp_cap *cap) {
     size_t slot = (size_t)(qp - TABLES.qps);
-    struct srq_record *srq = handle->srq ? verbs_find(KIND_SRQ, handle->srq) : NULL;
     verbs_open_queue(&qp->sends, cap->max_send_wr, 2 * slot);
     verbs_open_queue(&qp->recvs, handle->srq ? 0 : cap->max_recv_wr, 2 * slot + 1);
-    qp->recv_queue = ADDRESS(srq ? &srq->recvs : &qp->recvs);
-    qp->srq = srq ? srq->object.id : 0;
     qp->send_cq = link_cq(qp, handle->send_cq);
     qp->recv_cq = link_cq(qp, handle->recv_cq);
+    verbs_attach_srq(qp, handle->srq ? verbs_find(KIND_SRQ, handle->srq) : NULL);
+}
+
+static void index_by_number(struct qp_record *qp) {
+    verbs_index_add(&qp->number_key, verbs_number_base(&qp->object) | (uint64_t)qp->qpn << 32);
 }
 
 void verbs_track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool signal_all,
@@ -40,11 +50,14 @@ void verbs_track_qp(struct ibv_qp *handle, const struct ibv_qp_cap *cap, bool si
         qp->extended = true;
         verbs_hook_builders(qp, (struct ibv_qp_ex *)handle, true);
     }
-    verbs_index_add(&qp->number_key, verbs_number_base(&qp->object) | (uint64_t)qp->qpn << 32);
+    index_by_number(qp);
     verbs_show(KIND_QP, &qp->object);
 }
 
-static void note_attributes(struct qp_record *qp, const struct ibv_qp_attr *attr, int mask) {
+void verbs_note_attributes(struct qp_record *qp, const struct ibv_qp_attr *attr, int mask) {
+    SUMMARY.changed[KIND_QP] = probe_tick();
+    if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+        qp->mask = qp->peer_qpn = qp->failure.status = 0;
     qp->mask |= (uint32_t)mask;
     if (mask & IBV_QP_STATE)
         qp->state = (uint8_t)attr->qp_state;
@@ -82,10 +95,12 @@ EXPORT int ibv_modify_qp(struct ibv_qp *handle, struct ibv_qp_attr *attr, int ma
     if (qp->extended)
         verbs_hook_builders(qp, (struct ibv_qp_ex *)handle, false);
     TABLES_LOCKED;
-    if (resets)
-        qp->mask = qp->peer_qpn = qp->failure.status = 0;
-    note_attributes(qp, attr, mask);
-    SUMMARY.changed[KIND_QP] = probe_tick();
+    verbs_note_attributes(qp, attr, mask);
+    if (qp->qpn != handle->qp_num) { // a DC target gets its number only now
+        qp->qpn = handle->qp_num;
+        verbs_index_remove(&qp->number_key);
+        index_by_number(qp);
+    }
     return 0;
 }
 

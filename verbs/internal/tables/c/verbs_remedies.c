@@ -31,6 +31,8 @@ static int flush_qp(uint64_t id, uint64_t send_tail, uint64_t recv_tail) {
     struct qp_record *qp = verbs_by_id(KIND_QP, id);
     if (!qp || verbs_find_call(CALL_DESTROY_QP, qp->object.id))
         return -EIDRM;
+    if (qp->hardware.flags & HARDWARE_DEVX)
+        return -EOPNOTSUPP;
     if (LOAD(qp->sends.tail) != send_tail || LOAD(qp->recvs.tail) != recv_tail)
         return -ESTALE;
     int error = verbs_move_qp(verbs_handle(KIND_QP, &qp->object), IBV_QPS_ERR, 0);

@@ -102,6 +102,8 @@ static void widen_probe(struct thread *t, struct envelope e) {
     }
     if (known->comm != e.comm)
         t->unknown = 1;
+    if (known->peer != e.peer || known->tag != e.tag)
+        known->ordinal = 1; // it stands for several
     if (known->peer != e.peer)
         known->peer = PEER_ANY;
     if (known->tag != e.tag)
