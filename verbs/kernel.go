@@ -228,6 +228,9 @@ func (r *Reader) addAddresses(current *round, rank *tables.Rank) {
 	gids := map[entry]string{}
 	for i, facts := range rank.QPFacts {
 		qp := &rank.QPs[i]
+		if qp.Type == "DCT" && r.devices.GID(qp.Device, qp.Port, 0) == "" { // on a bond it names one of the links
+			qp.Port = 1
+		}
 		port := entry{qp.Device, qp.Port, byLID}
 		if qp.Peer != "" || qp.FromRing && qp.Type != "RC" {
 			qp.Local = look(port)

@@ -169,9 +169,9 @@ func (c *ringCQ) last(qp *inspect.QP, send bool) (mlx5.CQE, bool) {
 	if !found {
 		return mlx5.CQE{}, false
 	}
-	for at := newest; at >= 0 && c.Entries[newest].Syndrome != 0; at-- {
+	for at := newest; at >= 0 && c.Entries[newest].Failed(); at-- {
 		if e := c.Entries[at]; e.QPN == qp.QPN && e.Send == send {
-			if e.Syndrome == 0 {
+			if !e.Failed() {
 				break
 			}
 			if failure := c.failure(e); qp.Failure == nil || qp.Failure.Flushed {
@@ -237,7 +237,13 @@ func (l *rings) readSends(qp *inspect.QP, ring mlx5.Ring, posted uint16, full bo
 
 // outstanding returns the sends that have no CQE. One completes the request that it names, and all before it.
 func (l *rings) outstanding(qp *inspect.QP, queue mlx5.SendQueue, cq *ringCQ, posted uint16) ([]mlx5.Request, error) {
+	state := qp.State
 	if e, found := cq.last(qp, true); found {
+		// UCX resets a failed DCI once it has read the error, and a new QP may get an old one's number.
+		if e.Failed() && cq.HasConsumer && int32(cq.Consumed-e.Index) > 0 && state != "ERR" && (qp.Type == "DCI" || qp.Failure.Flushed) {
+			qp.Failure, qp.State = nil, state
+			return nil, errors.New("its last completion is an error that was read, and it may have been reset since")
+		}
 		if _, latest, _ := l.Posted(queue.Ring); e.Counter-posted < latest-posted { // it was posted after the look began
 			return nil, nil
 		}

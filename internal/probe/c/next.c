@@ -47,6 +47,17 @@ static void *search_loaded(const char *name, const char *version) {
     }
 }
 
+void *probe_next_for(uint64_t caller, const char *name) {
+    Dl_info info;
+    void *found = dlsym(RTLD_NEXT, name), *library;
+    if (!found && dladdr((void *)caller, &info) &&
+        (library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
+        found = dlsym(library, name);
+        dlclose(library);
+    }
+    return found && !in_probe(found) ? found : probe_next(name, NULL);
+}
+
 void *probe_next(const char *name, const char *version) {
     int saved = errno;
     void *found = look_up(RTLD_NEXT, name, version);

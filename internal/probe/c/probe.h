@@ -52,6 +52,8 @@ void probe_mpi_has_ended(void);
 
 // The definition of a symbol that the probe hides, or NULL. `version` may be NULL. It keeps errno.
 void *probe_next(const char *name, const char *version);
+// The same for one caller, which may have a copy of the library of its own, as in a Python wheel.
+void *probe_next_for(uint64_t caller, const char *name);
 
 // Copies as much of a string as fits, and ends it.
 void probe_copy(char *to, size_t size, const char *from);

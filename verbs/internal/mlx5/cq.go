@@ -98,7 +98,11 @@ func (m Memory) tryCQ(cq *CQ) (Completions, error) {
 	case !known:
 		before = ring.producer()
 	}
-	c := ring.decode(before)
+	start, found := ring.blockEnd(before)
+	if !found {
+		return Completions{}, errNoBlock
+	}
+	c := ring.decode(start)
 	if c.HasConsumer = known || c.Written == 0; known {
 		c.Consumed = c.Written - uint32(max(0, int32(c.Written-after)))
 	}
@@ -199,6 +203,23 @@ func (s slots) span(index uint32) uint32 {
 	}
 }
 
+// blockEnd moves an index on to the end of the block that it lies within, as the program may rest there.
+// The program marks each slot of a block as it gets to it, so the block is found from the last whole CQE.
+func (s slots) blockEnd(index uint32) (end uint32, found bool) {
+	if !s.written(index) || !s.zipped(index) {
+		return index, true
+	}
+	for end = index; end > 0 && s.zipped(end-1); end-- {
+		if !s.written(end-1) || index-end >= s.Count {
+			return 0, false
+		}
+	}
+	for int32(index-end) > 0 {
+		end += s.span(end)
+	}
+	return end, true
+}
+
 // decode reads on from the consumer's index to the newest CQE, and back as far as the ring is intact.
 // Behind the consumer it starts at a whole CQE, as a slot within a block looks like the start of one.
 func (s slots) decode(consumed uint32) Completions {
@@ -260,6 +281,12 @@ func parseCQE(cqe []byte, index uint32) CQE {
 		e.QPN = be.Uint32(cqe[cqeQPN:]) & indexMask
 	}
 	return e
+}
+
+// Failed is false for a receive that the sender gave up on, which only uses up its buffer.
+func (e CQE) Failed() bool {
+	const remoteAbort = 0x22
+	return e.Syndrome != 0 && (e.Send || e.Syndrome != remoteAbort)
 }
 
 // statuses has the ibv_wc_status for each MLX5_CQE_SYNDROME.

@@ -112,3 +112,25 @@ func FuzzScribbledRings(f *testing.F) {
 		}
 	})
 }
+
+func TestAProgramMayRestWithinACompressedBlock(t *testing.T) {
+	const receive, zipped = 2 << 4, formatZipped << 2
+	for compression, block := range map[Compression]uint8{Titled: receive | zipped, Enhanced: 4<<4 | zipped} {
+		cq := CQ{Ring: Ring{bufferAt, doorbellAt, 16, 64}, Compression: compression}
+		data := make([]byte, bufferAt+16*64)
+		ring := slots{&cq, data[bufferAt:]}
+		for index := range uint32(16) {
+			ring.at(index)[cqeOwner] = cqeInvalid << 4
+			be.PutUint32(ring.at(index)[cqeBytes:], 8000)
+		}
+		// One whole CQE, a block of five of which two have been read, and another whole one.
+		for index, owner := range map[uint32]uint8{0: receive, 1: block, 2: block&^(4<<4) | zipped, 3: block&^(4<<4) | zipped, 6: receive} {
+			ring.at(index)[cqeOwner] = owner
+		}
+		be.PutUint32(ring.at(1)[cqeBytes:], 5)
+		be.PutUint32(data[doorbellAt:], 3)
+		if got, err := memoryOf(data).ReadCQ(&cq); err != nil || got.Written != 7 || got.Consumed != 3 || len(got.Entries) != 7 {
+			t.Errorf("layout %d gives %+v, %v", compression, got, err)
+		}
+	}
+}

@@ -21,6 +21,7 @@ var (
 	ErrUnreadable  = errors.New("its ring could not be read: it is in a device's memory, or the rank may not be traced")
 	ErrMoving      = errors.New("its ring kept moving while it was read")
 	ErrOverwritten = errors.New("its last completion has been overwritten by those of other QPs, so the rings do not tell what is complete")
+	errNoBlock     = errors.New("its CQEs are compressed, and none of them is whole to start from")
 	errNoConsumer  = errors.New("its CQEs are compressed, and its consumer index was not found")
 )
 

@@ -30,11 +30,13 @@ const (
 	wqeFlags     = 11
 	signalledBit = 8
 
-	addressQPN  = 8 // with the bit that makes the address 48 bytes long
-	addressLID  = 14
-	addressGID  = 32
-	highBit     = 1 << 31
-	firstUDPLID = 0xc000 // RoCE keeps a UDP port where InfiniBand has a LID
+	addressQPN    = 8 // with the bit that makes the address 48 bytes long
+	addressLID    = 14
+	addressGlobal = 28
+	globalBit     = 1 << 30
+	addressGID    = 32
+	highBit       = 1 << 31
+	firstUDPLID   = 0xc000 // RoCE keeps a UDP port where InfiniBand has a LID
 )
 
 type operation struct {
@@ -141,7 +143,7 @@ func destination(av []byte) (address string, qpn uint32, rest []byte) {
 		address = words.LID(uint64(lid))
 	}
 	if qpn&highBit != 0 && len(av) >= 3*segmentSize {
-		if rest = av[3*segmentSize:]; address == "" {
+		if rest = av[3*segmentSize:]; address == "" || be.Uint32(av[addressGlobal:])&globalBit != 0 {
 			address = words.GID([16]byte(av[addressGID:]))
 		}
 	}

@@ -78,7 +78,7 @@ EXPORT int mlx5dv_init_obj(struct mlx5dv_obj *asked, uint64_t types) {
 // The reader checks what it finds there.
 EXPORT int8_t uct_iface_open(void *domain, void *worker, const void *parameters,
                              const void *settings, void **interface) {
-    __typeof__(&uct_iface_open) real = REAL_AT(NULL, uct_iface_open);
+    __typeof__(&uct_iface_open) real = probe_next_for(SITE, "uct_iface_open");
     const int8_t unsupported = -22;
     int8_t status = real ? real(domain, worker, parameters, settings, interface) : unsupported;
     if (status != 0 || !LOAD(SUMMARY.used[KIND_CQ]))
