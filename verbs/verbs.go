@@ -101,7 +101,7 @@ func (r *Reader) read(ctx context.Context, pid int, segment *probe.Segment, loca
 		return rank, nil
 	}
 	for _, qp := range rank.QPs {
-		r.own.Store(kernel.QPName{Device: qp.Device, QPN: qp.QPN}, true)
+		r.own.Store(kernel.QPName{Device: qp.Device, Port: qp.Port, QPN: qp.QPN}, true)
 	}
 	r.readRings(ctx, pid, rank, full)
 	r.addAddresses(current, rank)

@@ -82,6 +82,7 @@ var cmStates = words.Names{
 // QPName names a QP on this node.
 type QPName struct {
 	Device string
+	Port   int
 	QPN    uint32
 }
 
@@ -161,14 +162,15 @@ func resourcesOn(conn *netlink.Conn, description []byte, only []QPName) (resourc
 	return resources, first
 }
 
-// someQPs passes over those that the kernel does not know: they are gone, or were made through DEVX.
+// someQPs passes over those that the kernel does not know: they are gone, have no port yet, or were
+// made through DEVX.
 func someQPs(conn *netlink.Conn, index uint32, device string, names []QPName) (resources []Resource, err error) {
 	for _, name := range names {
 		if name.Device != device {
 			continue
 		}
-		pages, err := ask(conn, tables[QP].command, 0, map[uint16]uint32{attrDeviceIndex: index, attrQPN: name.QPN})
-		if err != nil && !errors.Is(err, unix.ENOENT) {
+		pages, err := ask(conn, tables[QP].command, 0, map[uint16]uint32{attrDeviceIndex: index, attrPort: uint32(max(name.Port, 1)), attrQPN: name.QPN})
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EAGAIN) {
 			return resources, err
 		}
 		for _, page := range pages {

@@ -77,8 +77,8 @@ func TestOnlyTheJobsQPsAreAskedForAndWhatCameIsKept(t *testing.T) {
 		}
 		return nltest.Error(int(unix.EIO), requests)
 	})
-	got, err := resourcesThrough(conn, []QPName{{"rxe0", 17}, {"rxe1", 18}})
-	if diff := cmp.Diff([]Resource{{Kind: QP, Device: "rxe0", QPN: 17}}, got); diff != "" || err == nil {
+	got, err := resourcesThrough(conn, []QPName{{"rxe0", 1, 17}, {"rxe1", 1, 18}})
+	if diff := cmp.Diff([]Resource{{Kind: QP, Device: "rxe0", Port: 1, QPN: 17}}, got); diff != "" || err == nil {
 		t.Errorf("error %v; -want +got:\n%s", err, diff)
 	}
 }
