@@ -80,6 +80,9 @@ const (
 	ReceiverNotReady      Kind = "receiver-not-ready"
 	QPError               Kind = "qp-error"
 	LaunchMismatch        Kind = "launch-mismatch"
+	RankCrashed           Kind = "rank-crashed"
+	LauncherBlocked       Kind = "launcher-blocked"
+	LibraryStall          Kind = "library-stall"
 	// RankUnreachable is a wait for ranks that were not seen.
 	RankUnreachable Kind = "rank-unreachable"
 )

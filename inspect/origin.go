@@ -27,7 +27,7 @@ func init() {
 		TransportCode: `pmix pmi pmi2 event event_core event_pthreads ucp uct ucs ucm ucc hcoll fabric psm2
 			psm_infinipath ibverbs rdmacm mlx4 mlx5 efa rxe siw hwloc nl`,
 		SystemCode: `c pthread dl rt m ld vdso gcc_s stdc++ c++ gfortran gomp omp iomp5 tbb openblas openblasp
-			scipy_openblas64_ cuda asan tsan`,
+			scipy_openblas64_ cuda cudart nccl rccl amdhip64 hsa ze_loader asan tsan`,
 		ProbeCode: `mpistuck`,
 	} {
 		for name := range strings.FieldsSeq(names) {

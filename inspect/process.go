@@ -19,6 +19,11 @@ type Process struct {
 	Pipes []Pipe
 	// GIL is the thread that holds Python's global lock, or 0.
 	GIL int
+	// These are read for the threads that stand still. GPUs are the devices that it has open.
+	Links      []Link
+	Neighbours []Neighbour
+	Runtimes   []Runtime
+	GPUs       []string
 
 	// These are costly, so only some ranks have them. Each is nil on the others.
 	Sockets   *Sockets
@@ -80,6 +85,8 @@ type Socket struct {
 	State         string // such as ESTABLISHED
 	Unsent        uint64 // bytes that the peer has not acknowledged
 	Unread        uint64 // bytes that the rank has not read, or connections that it has not accepted
+	// Retries counts the retransmissions, or the probes of a full window, that have had no answer.
+	Retries int
 }
 
 // FrameVariables is the arguments and simple local variables of one of the program's frames.

@@ -39,8 +39,11 @@ type Job struct {
 
 // Node is what the ranks of one host share.
 type Node struct {
-	Host  string
-	Ports []Port
+	Host       string
+	Ports      []Port
+	Interfaces []Interface
+	// Launcher is the launcher and then its neighbours, for as long as it has started no rank.
+	Launcher []Neighbour
 }
 
 // Unreachable is a host, or some of its ranks, that did not answer.
@@ -68,6 +71,7 @@ type Rank struct {
 
 	Tracer    *Tracer    // set while another process has it stopped with ptrace
 	Singleton *Singleton // set if it is not in the launcher's world; Rank is then the launcher's number
+	World     World      // zero unless the job has several
 
 	Threads    []Thread // the main thread first
 	MPI        *MPI
@@ -134,6 +138,14 @@ func (s *Snapshot) StacksInUse() iter.Seq[StackID] {
 				use(s.Ranks[i].Threads[j].Stack)
 			}
 			s.Ranks[i].MPI.eachStack(use)
+			for j := 0; s.Ranks[i].Process != nil && j < len(s.Ranks[i].Process.Neighbours); j++ {
+				use(s.Ranks[i].Process.Neighbours[j].Thread.Stack)
+			}
+		}
+		for _, node := range s.Nodes {
+			for i := range node.Launcher {
+				use(node.Launcher[i].Thread.Stack)
+			}
 		}
 		for i := range s.History.Operations {
 			use(s.History.Operations[i].Stack)

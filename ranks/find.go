@@ -126,7 +126,7 @@ func findByID(ctx context.Context, id string) (found, error) {
 		return found{site: s}, failure
 	}
 	table, err := scan(ctx, ownUIDs())
-	jobs := slices.DeleteFunc(discover.Join(table.Jobs()), func(j *discover.Job) bool {
+	jobs := slices.DeleteFunc(discover.Whole(table.Jobs()), func(j *discover.Job) bool {
 		return j.ID != id && !slices.ContainsFunc(j.Marks, func(mark string) bool { return strings.HasSuffix(mark, ":"+id) })
 	})
 	switch err = cmp.Or(failure, err); {
@@ -164,7 +164,7 @@ func findAround(ctx context.Context, pid int) (found, error) {
 	if named == nil {
 		return found{}, fmt.Errorf("there is no process %d on this machine; \"mpistuck jobs\" lists the running jobs", pid)
 	}
-	jobs := discover.Join(table.Around(pid))
+	jobs := discover.Whole(table.Around(pid))
 	switch launches := table.Launches(pid); {
 	case len(jobs) > 1:
 		return found{}, &SeveralJobsError{describe(jobs)}
@@ -176,8 +176,12 @@ func findAround(ctx context.Context, pid int) (found, error) {
 		return found{}, &SeveralJobsError{describeLaunches(launches)}
 	case len(launches) == 1:
 		s, err := siteOfLaunch(ctx, table, launches[0])
-		if s != nil || err != nil {
-			return found{site: s}, err
+		var unstarted *discover.Job
+		if len(jobs) == 0 && err == nil {
+			unstarted = table.Unstarted(launches[0])
+		}
+		if s != nil || err != nil || unstarted != nil {
+			return found{unstarted, s}, err
 		}
 	}
 	switch {

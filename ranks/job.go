@@ -59,7 +59,7 @@ func Attach(ctx context.Context, target Target) (*Job, error) {
 			return nil, err
 		}
 		if target.Notice != nil {
-			target.Notice("only this node's ranks are shown: " + err.Error())
+			target.Notice("only this node is shown: " + err.Error())
 		}
 	}
 	return &Job{reach: local.New(local.Hostname(), found.local, finderOf(found.local)), target: target}, nil
@@ -69,7 +69,7 @@ func finderOf(job *discover.Job) local.Finder {
 	id, pid := job.ID, job.PID
 	return func(ctx context.Context) *discover.Job {
 		table, _ := discover.Scan(ctx, func(_ discover.Table, p *discover.Process) bool { return p.UID == job.UID })
-		jobs := discover.Join(table.Around(pid))
+		jobs := discover.Whole(table.Around(pid))
 		if at := slices.IndexFunc(jobs, func(j *discover.Job) bool { return j.ID == id }); at >= 0 {
 			return jobs[at]
 		}

@@ -73,7 +73,7 @@ func jobsOf(ctx context.Context, uids []int) ([]inspect.Job, error) {
 	listed := func(marks []string) bool {
 		return slices.ContainsFunc(marks, func(mark string) bool { return slices.Contains(scheduled, mark) })
 	}
-	local := discover.Join(table.Jobs())
+	local := discover.Whole(table.Jobs())
 	for _, job := range local {
 		if !listed(job.Marks) {
 			jobs = append(jobs, job.Job)

@@ -19,7 +19,7 @@ func JobsUnder(ctx context.Context, pid int) ([]inspect.Job, error) {
 	}
 	launches := table.Launches(pid)
 	var jobs []inspect.Job
-	for _, local := range discover.Join(table.Around(pid)) {
+	for _, local := range discover.Whole(table.Around(pid)) {
 		job := local.Job
 		job.ID = discover.LocalID(local.PID)
 		// A shell that becomes its last command leaves the other launchers beneath that one, so a rank names the job.

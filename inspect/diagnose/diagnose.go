@@ -12,6 +12,7 @@ import (
 	"mpistuck/inspect/internal/waits"
 	"mpistuck/inspect/internal/waits/mpi"
 	"mpistuck/inspect/internal/waits/system"
+	"mpistuck/inspect/internal/waits/torch"
 	"mpistuck/inspect/internal/waits/verbs"
 )
 
@@ -19,11 +20,13 @@ import (
 // call inside an MPI call.
 var sources = []waits.Source{
 	system.Locks,
+	system.Causes,
 	verbs.Destroys,
 	verbs.Registrations,
 	verbs.CQs,
 	mpi.Engines,
 	mpi.Calls,
+	torch.Calls,
 }
 
 // Diagnose says whether the job is stuck, and why. Nothing is proven from a first sample.

@@ -112,6 +112,7 @@ func (a *analysis) settle(f *finding) bool {
 
 func (a *analysis) account(f *finding) {
 	f.describe(f)
+	a.addException(f)
 	involved := f.Culprits.Union(f.affected)
 	f.Blocked = a.Behind(involved).Union(f.affected).Without(f.Culprits)
 	for rank := range involved.Union(f.Blocked).All() {

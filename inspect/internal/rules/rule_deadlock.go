@@ -35,6 +35,12 @@ func deadlocks(a *analysis) {
 				f.say("The cycle: %s.", strings.Join(ring, " -> "))
 			}
 			f.Origin = a.oddOneOut(cycle)
+			for r := range a.Among(cycle) {
+				if cause, has := causeOf(r); has && f.Cause == nil && r.Position().Call == "" {
+					f.Advice = "Each of these waits needs the other to end first. Change their order."
+					a.lead(f, r, leadOf(r), cause)
+				}
+			}
 			a.describeAstray(f, cycle)
 			a.describeWaits(f, cycle)
 		}

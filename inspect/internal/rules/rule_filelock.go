@@ -80,6 +80,7 @@ func (a *analysis) fileLockWait(q *lockQueue, holder *waits.Rank) finding {
 		}
 		f.Summary = fmt.Sprintf("%s%s for a lock that %s holds on %s.",
 			words.Capital(words.Subject(waiters, "waits", "wait")), words.At(first.Where(q.thread).Site), who, file)
+		f.Cause = &inspect.Cause{What: "lock", Detail: "a lock on " + file}
 		a.describeGroups(f, waiters.Union(f.Culprits))
 		a.describeWaits(f, f.Culprits)
 		f.Sites = append(a.sites(f.Culprits), a.sites(waiters.Without(f.Culprits))...)

@@ -39,6 +39,7 @@ func (a *analysis) lockWait(r *waits.Rank, t *inspect.Thread) finding {
 		position := r.Where(t)
 		f.Summary = fmt.Sprintf("Rank %d waits%s for a mutex that thread %d holds.", rank, words.At(position.Site), t.Syscall.Lock.Owner)
 		f.Advice = "Take locks in one order on every thread, and hold none across a blocking call."
+		f.Cause = &inspect.Cause{What: "lock", Detail: fmt.Sprintf("a mutex that thread %d holds", t.Syscall.Lock.Owner)}
 		seen := map[int]bool{}
 		for t != nil && !seen[t.TID] {
 			seen[t.TID] = true

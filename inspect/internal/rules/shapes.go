@@ -57,7 +57,7 @@ func waitsBelowMPI(r *waits.Rank) bool {
 
 // lateAmong returns the ranks of a party that could act, and are not waiting for any rank.
 func (a *analysis) lateAmong(p *waitgraph.Party) (late inspect.RankSet) {
-	waitsForRanks := func(w *waitgraph.Wait) bool { return len(w.On) > 0 && w.On[0] != a.Unknown }
+	waitsForRanks := func(w *waitgraph.Wait) bool { return len(w.On) > 0 && w.On[0] != a.Unknown && !w.On[0].IsOutside() }
 	for r := range a.Among(p.Ranks) {
 		if !r.Dead() && !r.Finished() && (r.Worker != nil || !slices.ContainsFunc(r.Waits, waitsForRanks)) {
 			late = append(late, r.Party.Ranks...)

@@ -62,6 +62,9 @@ func Outside(format string, args ...any) *Party {
 	return &Party{Waits: []*Wait{w}}
 }
 
+// IsOutside reports whether Outside made the party.
+func (p *Party) IsOutside() bool { return p.Thread == nil && p.Ranks == nil && len(p.Waits) > 0 }
+
 func (g *Graph) enter(p *Party) {
 	if p.node == 0 {
 		p.node, g.parties = node(len(g.parties)), append(g.parties, p)

@@ -55,6 +55,12 @@ func VerdictTone(v inspect.Verdict) Tone {
 	return Warn
 }
 
+// Computes reports whether the verdict is "waiting" only because no rank has communicated.
+func Computes(s *inspect.Snapshot, d inspect.Diagnosis) bool {
+	return d.Verdict == inspect.Waiting && len(d.Waiting)+len(d.Findings) == 0 && len(s.Ranks) > 0 && s.Watched > 0 &&
+		!slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return s.Position(&r).Activity != inspect.Runs })
+}
+
 // Outlook says in a sentence what the verdict means.
 func Outlook(s *inspect.Snapshot, d inspect.Diagnosis) string {
 	switch {
@@ -66,6 +72,12 @@ func Outlook(s *inspect.Snapshot, d inspect.Diagnosis) string {
 		return "The job made progress, and no rank was seen to be stuck."
 	case s.Watched == 0:
 		return "One sample cannot show whether the job makes progress."
+	case len(d.Findings) > 0 && (d.Findings[0].Kind == inspect.RankCrashed || len(s.Ranks) == 0):
+		return "No progress was seen, and nothing is proven."
+	case Computes(s, d):
+		return "Every rank computes outside MPI, and none waits."
+	case len(d.Findings) > 0 && d.Findings[0].Cause != nil && len(d.Waiting) > 0:
+		return fmt.Sprintf("No progress was seen on %s, and nothing is proven.", d.Waiting.Phrase())
 	case len(d.Waiting) == 0:
 		return "No progress was seen, and nothing is proven. The job may only be slow."
 	}

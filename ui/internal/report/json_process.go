@@ -45,12 +45,13 @@ type jsonBlockedFile struct {
 }
 
 type jsonSocket struct {
-	FD     int    `json:"fd"`
-	Local  string `json:"local"`
-	Remote string `json:"remote,omitempty"`
-	State  string `json:"state"`
-	Unsent uint64 `json:"unsent_bytes"`
-	Unread uint64 `json:"unread_bytes"`
+	FD      int    `json:"fd"`
+	Local   string `json:"local"`
+	Remote  string `json:"remote,omitempty"`
+	State   string `json:"state"`
+	Unsent  uint64 `json:"unsent_bytes"`
+	Unread  uint64 `json:"unread_bytes"`
+	Retries int    `json:"retransmissions,omitempty"`
 }
 
 type jsonFrameVariables struct {

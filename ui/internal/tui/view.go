@@ -98,6 +98,8 @@ func (m *model) status() page.Line {
 	tone, verdict := page.VerdictTone(m.now.Verdict), strings.ToUpper(string(m.now.Verdict))
 	if m.now.ended() {
 		tone, verdict = page.Plain, "ENDED "+m.now.Time.Local().Format(time.TimeOnly)
+	} else if page.Computes(m.now.Snapshot, m.now.Diagnosis) {
+		tone, verdict = page.Good, "COMPUTING"
 	} else if m.now.Verdict != inspect.Progressing && m.now.still >= time.Second {
 		verdict += " " + page.Age(m.now.still)
 	}

@@ -234,9 +234,14 @@ func (c *Call) PeerOwesHalf(n Need) bool {
 	}
 	peer := c.job.At(n.On.Ranks[0].First)
 	return !peer.Observed() || peer.MPI != nil && slices.ContainsFunc(peer.MPI.Requests, func(q inspect.Request) bool {
-		return q.Op == inspect.Transfer || q.Comm == own.Comm && q.Op != own.Op && q.Op != inspect.Collective &&
-			(q.Peer == c.Rank.Number || q.Peer == inspect.AnyRank) && (q.Tag == own.Tag || q.Tag == inspect.AnyTag || own.Tag == inspect.AnyTag)
+		return q.Op == inspect.Transfer || AreHalves(own, c.Rank.Number, &q)
 	})
+}
+
+// AreHalves reports whether a rank's request and one of its peer's could be the two sides of a message.
+func AreHalves(own *inspect.Request, rank int, other *inspect.Request) bool {
+	return other.Comm == own.Comm && other.Op != own.Op && other.Op != inspect.Collective &&
+		(other.Peer == rank || other.Peer == inspect.AnyRank) && (other.Tag == own.Tag || other.Tag == inspect.AnyTag || own.Tag == inspect.AnyTag)
 }
 
 // Idle reports whether the thread has had every chance to finish its call unaided: it has run, its

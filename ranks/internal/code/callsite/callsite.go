@@ -100,6 +100,15 @@ func (c Caller) Loop() (calls []Call, found bool) {
 	return calls, len(calls) > 0
 }
 
+// Within returns the call that has opened a stretch around the frame's own call, as one that takes a
+// lock does. role is 1 for such a call, and -1 for one that closes the stretch.
+func (c Caller) Within(role func(Call) int) (opener Call, inside bool) {
+	code, begin := c.function()
+	at := func(offset uint64) Call { return Call{unwind.Native().Callee(c.Memory, begin+offset), begin + offset} }
+	offset, inside := code.opener(c.Frame.PC-begin, func(end uint64) int { return role(at(end)) })
+	return at(offset), inside
+}
+
 // largestFunction is about 10 ms of decoding.
 const largestFunction = 256 << 10
 

@@ -95,3 +95,36 @@ func (f function) successors(index int) []int {
 	}
 	return next
 }
+
+// opener returns the end of the call that has begun the stretch in which another call lies, if every way
+// there passes such a call and none that ends the stretch. role is 1 and -1 for those, by their ends.
+func (f function) opener(offset uint64, role func(end uint64) int) (opener uint64, inside bool) {
+	start, found := f.ending(offset)
+	if !found {
+		return 0, false
+	}
+	before := make([][]int, len(f))
+	for from := range f {
+		for _, to := range f.successors(from) {
+			before[to] = append(before[to], from)
+		}
+	}
+	seen := map[int]bool{}
+	for queue := slices.Clone(before[start]); len(queue) > 0; queue = queue[1:] {
+		at, plays := queue[0], 0
+		if f[at].Op == x86asm.CALL && !seen[at] {
+			plays = role(f[at].end)
+		}
+		switch {
+		case seen[at]:
+		case plays > 0:
+			opener = f[at].end
+		case plays < 0 || at == 0:
+			return 0, false
+		default:
+			queue = append(queue, before[at]...)
+		}
+		seen[at] = true
+	}
+	return opener, opener != 0
+}

@@ -2,6 +2,7 @@ package space
 
 import (
 	"bytes"
+	"encoding/binary"
 
 	"mpistuck/ranks/internal/proc/task"
 )
@@ -64,4 +65,13 @@ func (m *Memory) Text(address uint64, most int) string {
 		}
 	}
 	return string(text)
+}
+
+// Number reads an integer of up to 8 bytes. It is 0 if it cannot be read.
+func (m *Memory) Number(address uint64, size int) uint64 {
+	var word [8]byte
+	if !m.Read(address, word[:size]) {
+		return 0
+	}
+	return binary.LittleEndian.Uint64(word[:])
 }

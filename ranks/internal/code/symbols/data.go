@@ -31,6 +31,20 @@ func (t symbolTable) variable(name string) uint64 {
 	return 0
 }
 
+// VariableAt returns the name of the variable at an address in the file, or "".
+func (f *File) VariableAt(address uint64) string {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.load()
+	for rest := f.functions.entries; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
+		if offset := int(binary.LittleEndian.Uint32(rest)); elf.ST_TYPE(rest[4]) == elf.STT_OBJECT && binary.LittleEndian.Uint64(rest[8:]) == address && offset < len(f.functions.names) {
+			name, _, _ := bytes.Cut(f.functions.names[offset:], []byte{0})
+			return string(name)
+		}
+	}
+	return ""
+}
+
 // WithTypes calls read with the file's debug information, if it has any. read may panic.
 func (f *File) WithTypes(read func(*dwarf.Data)) {
 	f.mutex.Lock()

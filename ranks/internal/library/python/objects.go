@@ -1,7 +1,6 @@
 package python
 
 import (
-	"encoding/binary"
 	"iter"
 	"math"
 	"strconv"
@@ -17,13 +16,7 @@ type reader struct {
 	runtime, codeType uint64
 }
 
-func (r *reader) number(address uint64, size int) uint64 {
-	var word [8]byte
-	if !r.memory.Read(address, word[:size]) {
-		return 0
-	}
-	return binary.LittleEndian.Uint64(word[:])
-}
+func (r *reader) number(address uint64, size int) uint64 { return r.memory.Number(address, size) }
 
 func (r *reader) word(address uint64) uint64 { return r.number(address, 8) }
 

@@ -25,6 +25,8 @@ type Reading struct {
 	Stacks    map[int]inspect.Stack // by thread: the native frames, with Python's among them
 	GIL       int                   // the thread that holds it, or 0
 	Variables []inspect.FrameVariables
+	// Leaving has the threads that are leaving a with block because of an exception.
+	Leaving []inspect.Runtime
 }
 
 // frame is one call of a Python function.
@@ -58,6 +60,10 @@ func Read(view space.View, stacks map[int]inspect.Stack, variables bool) (found 
 			}
 			if runs := r.runs(thread); view.Trails[tid] != nil && len(runs) > 0 {
 				found.Stacks[tid] = inspect.Stack{Frames: interleave(view.Space, view.Trails[tid].Frames, runs), Truncated: stacks[tid].Truncated}
+				if leaving := r.leaving(runs); leaving.Exception != nil {
+					leaving.TID = tid
+					found.Leaving = append(found.Leaving, leaving)
+				}
 				if variables {
 					found.Variables = append(found.Variables, r.variables(tid, runs)...)
 				}
@@ -144,6 +150,33 @@ func interleave(code *space.Space, native []unwind.Frame, runs []run) (frames []
 		take()
 	}
 	return frames
+}
+
+// leaving looks for the exception among the arguments of an __exit__ method, whose last is a traceback.
+func (r *reader) leaving(runs []run) (found inspect.Runtime) {
+	for _, run := range runs {
+		for _, f := range run.frames {
+			if found.Exception != nil && f.IsOwn() {
+				found.Passing = f.Frame
+				return found
+			}
+			if f.Function != "__exit__" {
+				continue
+			}
+			argument := func(i uint64) uint64 { return r.reference(f.address + r.offsets[frameLocals] + 8*(i+1)) }
+			if rest := argument(0); r.typeOf(rest) == "tuple" && r.get(rest, objectSize) == 3 {
+				argument = func(i uint64) uint64 { return r.word(rest + r.offsets[tupleItems] + 8*i) }
+			}
+			if r.typeOf(argument(2)) == "traceback" {
+				const toArguments = 24 // in every version's PyBaseExceptionObject
+				found.Exception = &inspect.Exception{Type: r.typeOf(argument(1))}
+				if all := r.word(argument(1) + toArguments); r.get(all, objectSize) > 0 && r.typeOf(r.word(all+r.offsets[tupleItems])) == "str" {
+					found.Exception.Message = r.text(r.word(all+r.offsets[tupleItems]), 200)
+				}
+			}
+		}
+	}
+	return found
 }
 
 // variables gives the simple ones of the user's frames. A module's are its globals.

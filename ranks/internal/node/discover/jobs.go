@@ -43,8 +43,11 @@ func (t Table) Jobs() []*Job {
 		l, isRank := t.launchOf(p)
 		switch {
 		case p.PID == os.Getpid():
-		case isRank && (l.variable != "SLURM_PROCID" || t.step(l) != "" && (p.UsesMPI || p.UsesVerbs)):
+		case isRank && (l.variable != "SLURM_PROCID" || t.step(l) != "" && (p.UsesMPI || p.UsesVerbs || p.usesTorch)):
 			k := key{cmp.Or(t.step(l), LocalID(t.launcherOf(l).PID)), l.first.Env["PMIX_NAMESPACE"]}
+			if proxy := t[l.first.Parent]; proxy != nil {
+				k.namespace += optionValue(proxy.Args, "--pgid") // Hydra's number for a spawned world
+			}
 			if launched[k] == nil {
 				launched[k] = t.newJob(k.id, l)
 				jobs = append(jobs, launched[k])
@@ -55,6 +58,17 @@ func (t Table) Jobs() []*Job {
 			loose = append(loose, p)
 		}
 	}
+	// A lone process may only have inherited RANK from a shell.
+	jobs = slices.DeleteFunc(jobs, func(job *Job) bool {
+		for _, p := range job.Members {
+			if l, _ := t.launchOf(p); l.variable != torchRank || len(job.Members) > 1 || p.usesTorch {
+				return false
+			} else if p.UsesMPI || p.UsesVerbs {
+				loose = append(loose, p)
+			}
+		}
+		return true
+	})
 	for _, job := range jobs {
 		job.Expected = t.expected(job)
 		t.adoptSilent(job)
@@ -91,7 +105,7 @@ func (t Table) newJob(id string, l launch) *Job {
 // Only a look inside tells which has joined the job.
 func (j *Job) offer(rank int, p *Process) {
 	current := j.Members[rank]
-	if current == nil || !current.UsesMPI && (p.UsesMPI || p.Opaque || p.UsesVerbs || !current.Opaque && !current.UsesVerbs && p.CPU >= current.CPU) {
+	if current == nil || !current.UsesMPI && (!current.usesTorch || p.UsesMPI) && (p.usesTorch || p.UsesMPI || p.Opaque || p.UsesVerbs || !current.Opaque && !current.UsesVerbs && p.CPU >= current.CPU) {
 		j.Members[rank] = p
 	}
 }

@@ -9,8 +9,11 @@ import (
 
 // rankVariables are the ways in which launchers number a rank, the most specific first.
 var rankVariables = []string{
-	"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID",
+	"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "MV2_COMM_WORLD_RANK", "PALS_RANKID", torchRank, "SLURM_PROCID",
 }
+
+// torchRank is set by torchrun and its like. The name is so plain that it counts only beside WORLD_SIZE.
+const torchRank = "RANK"
 
 var sizeVariables = []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}
 
@@ -23,7 +26,7 @@ var jobVariables = []string{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LSB_JOBIN
 
 // keptVariables is all that is kept of an environment, which may hold secrets.
 var keptVariables = slices.Concat(rankVariables, sizeVariables, localSizeVariables, localRankVariables, jobVariables, []string{
-	"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PALS_APID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
+	"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE", "PALS_APID", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_GTIDS", "SLURMD_NODENAME",
 })
 
 // IsLauncher goes by a process's name, of which the kernel keeps 15 bytes.
@@ -78,6 +81,11 @@ func (t Table) launchOf(p *Process) (launch, bool) {
 		relaunched := first.Env["PMIX_NAMESPACE"] != inherited["PMIX_NAMESPACE"]
 		for _, variable := range rankVariables {
 			rank, set := number(first.Env, variable)
+			if variable == torchRank {
+				size, _ := number(first.Env, "WORLD_SIZE")
+				_, underMPI := number(first.Env, "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+				set = set && size > 1 && rank < size && !underMPI && t[first.Parent] != nil
+			}
 			if set && !IsLauncher(first.Name) && (first.Env[variable] != inherited[variable] || relaunched && strings.HasSuffix(variable, "_RANK")) {
 				return launch{rank, variable, first}, true
 			}

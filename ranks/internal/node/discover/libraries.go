@@ -15,19 +15,17 @@ import (
 	"mpistuck/ranks/internal/library/identity"
 )
 
-func scanMaps(maps *os.File) (usesMPI, usesVerbs bool) {
+func (m *memory) scanMaps(maps *os.File) {
 	for lines := bufio.NewScanner(maps); lines.Scan(); {
 		line := lines.Bytes()
 		// A debugger maps the libraries of its program too, but only to read them.
 		if _, rights, _ := bytes.Cut(line, []byte(" ")); len(rights) < 3 || rights[2] != 'x' {
 			continue
 		}
-		if bytes.Contains(line, []byte("/libmpi")) && identity.IsMPILibrary(string(line)) {
-			return true, false
-		}
-		usesVerbs = usesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
+		m.UsesMPI = m.UsesMPI || bytes.Contains(line, []byte("/libmpi")) && identity.IsMPILibrary(string(line))
+		m.UsesVerbs = m.UsesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
+		m.usesTorch = m.usesTorch || bytes.Contains(line, []byte("/libtorch_python.so"))
 	}
-	return false, usesVerbs
 }
 
 func hasVerbsDevice(folder string) bool {

@@ -70,6 +70,9 @@ func (t Table) place(job *Job) {
 
 func (t Table) world(l launch) string {
 	env := l.first.Env
+	if l.variable == torchRank && t.step(l) == "" && env["MASTER_PORT"] != "" {
+		return env["MASTER_ADDR"] + ":" + env["MASTER_PORT"]
+	}
 	if world := cmp.Or(t.step(l), env["PMIX_NAMESPACE"], env["PALS_APID"]); world != "" {
 		return world
 	}

@@ -43,6 +43,7 @@ type memory struct {
 	Env       map[string]string
 	UsesMPI   bool
 	UsesVerbs bool
+	usesTorch bool
 	// Args is the command line of a launcher, of its daemon or of ssh, and of no other program.
 	Args []string
 	// longName is the executable's name, where Name is only its beginning.
@@ -166,7 +167,7 @@ func readMemory(pid int, name string, known *programs) memory {
 	}
 	maps, _ := os.Open(folder + "/maps")
 	if maps != nil {
-		m.UsesMPI, m.UsesVerbs = scanMaps(maps)
+		m.scanMaps(maps)
 		_ = maps.Close()
 	}
 	m.UsesVerbs = m.UsesVerbs && !m.UsesMPI && hasVerbsDevice(folder)

@@ -11,8 +11,12 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
 	"mpistuck/internal/hostlist"
+	"mpistuck/ranks/internal/proc/task"
 )
 
 // Launch is what a launcher on this machine shows of a job's other nodes.
@@ -134,4 +138,26 @@ func runnable(word, folder string) bool {
 	}
 	_, err := exec.LookPath(word)
 	return err == nil
+}
+
+// Unstarted returns a job without ranks for a launcher that has run for a while, and now sleeps with
+// none beneath it. Otherwise it returns nil.
+func (t Table) Unstarted(l *Launch) *Job {
+	const patience, moment = 2 * time.Second, 100 * time.Millisecond
+	p := l.Launcher
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
+	main := task.ID{PID: p.PID, TID: p.PID}
+	_, before := main.Usage(0)
+	if len(l.Sruns) > 0 || time.Duration(now.Nano())-time.Duration(p.Started)*10*time.Millisecond < patience {
+		return nil
+	}
+	time.Sleep(moment)
+	if _, after := main.Usage(0); after != before {
+		return nil
+	}
+	if rest, err := main.Rest(); err != nil || !rest.InSyscall() {
+		return nil
+	}
+	return &Job{Job: inspect.Job{ID: LocalID(p.PID), PID: p.PID, Launcher: p.Name, Program: p.Name, User: UserName(p.UID)}, UID: p.UID, Local: true}
 }

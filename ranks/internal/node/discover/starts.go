@@ -1,5 +1,7 @@
 package discover
 
+import "mpistuck/inspect"
+
 // Start is what a launcher began for one rank.
 type Start struct {
 	// First is the process that the launcher started. While it lives it may start more.
@@ -11,6 +13,8 @@ type Start struct {
 	// Programs are the processes from First down that have loaded MPI, oldest first. Any one of them
 	// may be the one that joins the job.
 	Programs []*Process
+	// World is zero unless the job has several.
+	World inspect.World
 }
 
 // The launchers whose way of talking to an MPI library is known.
@@ -22,6 +26,9 @@ const (
 
 func (t Table) sizeOf(l launch) int {
 	size, _ := number(l.first.Env, sizeVariables...)
+	if l.variable == torchRank {
+		size, _ = number(l.first.Env, "WORLD_SIZE")
+	}
 	if size == 0 && t.step(l) != "" {
 		size, _ = number(l.first.Env, "SLURM_STEP_NUM_TASKS")
 	}
@@ -41,7 +48,6 @@ func (t Table) noteStart(job *Job, l launch, p *Process) {
 			start.Launcher = Hydra
 		}
 	}
-	// Hydra numbers the processes of a spawned job from 0 again.
 	if p.UsesMPI && l.first == start.First {
 		start.Programs = append(start.Programs, p)
 	}

@@ -24,9 +24,9 @@ type details struct {
 	began time.Time
 	// stay is where the rank has stood since the last sample, and slot its place among those there,
 	// from 1, if it got one.
-	stay  stay
-	slot  int
-	files deadline.Guard
+	stay         stay
+	slot         int
+	files, links deadline.Guard
 	// sockets were read at socketsRead.
 	sockets     *inspect.Sockets
 	socketsRead time.Time
@@ -108,7 +108,7 @@ func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool,
 			r.Process.Python = append(r.Process.Python, inspect.PythonThread{TID: tid, Frames: frames})
 		}
 	}
-	if full {
+	if full || m.details.slot > 0 && m.details.slot <= 2 && n.spansNodes() {
 		m.readSockets(ctx, r, still)
 	}
 }

@@ -105,7 +105,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	r.Now = inspect.Stamp(probe.Now())
 	m.readFixed(ctx, &r)
 	m.readBuilt(&r)
-	m.readWakers(&r)
+	m.readWakers(&r, &n.neighbours.Load().Holders)
 	lap("settings and signals")
 	if r.MPI == nil && !m.plain {
 		n.standIn(ctx, m, &r)
@@ -114,7 +114,10 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	m.followJoining(ctx, &r)
 	n.readCostly(ctx, m, &r, full, interpreter)
 	lap("files, sockets and variables")
+	n.readOutside(ctx, m, &r, interpreter)
+	lap("what it waits for outside MPI")
 	m.markHeld(&r)
+	r.enterWorld(m.start.World)
 	m.last = r.own()
 	r.history = m.history.Read(m.segment, m.rank, request.Record, process.Locator(ctx), r.stacks)
 	return r
@@ -135,6 +138,7 @@ func (m *member) remains(ctx context.Context, r reading, state inspect.State) re
 	} else if m.finishedUnprobed() {
 		r.MPI, r.Process = &inspect.MPI{Phase: inspect.Finalized, Inexact: "it ran without the probe"}, &inspect.Process{QueuesRead: true}
 	}
+	r.enterWorld(m.start.World)
 	r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "present state", Why: "the process has ended; any stacks are from the last sample before"})
 	return r
 }
@@ -161,7 +165,7 @@ func (m *member) readMPI(ctx context.Context, r *reading) {
 		if state.Size == 1 && m.start.Size > 1 {
 			// Only now may it be seen, if it came through MPI_Init and ended between two samples.
 			r.Singleton = cmp.Or(m.singleton, &inspect.Singleton{Launcher: m.start.Launcher})
-		} else if state.Size > 0 && (state.Rank != m.rank || state.Size < m.start.Size) {
+		} else if state.Size > 0 && (state.Rank != m.rank-m.start.World.First || state.Size < m.start.Size) {
 			r.MPI.Inexact = "its launcher and its MPI disagree about its rank or the size of the job"
 		}
 	}

@@ -8,15 +8,19 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"mpistuck/inspect"
+	"mpistuck/ranks/internal/code/callsite"
 	"mpistuck/ranks/internal/library/unprobed"
 	"mpistuck/ranks/internal/node/discover"
 	"mpistuck/ranks/internal/node/history"
+	"mpistuck/ranks/internal/node/neighbours"
 	"mpistuck/ranks/internal/node/sampler"
+	"mpistuck/ranks/internal/proc/resources"
 	"mpistuck/verbs"
 )
 
@@ -36,13 +40,16 @@ type Finder func(context.Context) *discover.Job
 
 // Node is one job's ranks on this machine.
 type Node struct {
-	host     string
-	find     Finder
-	sampler  *sampler.Sampler
-	verbs    *verbs.Reader
-	stacks   stackCache
-	unprobed unprobed.Shared
-	slots    slots
+	host       string
+	find       Finder
+	sampler    *sampler.Sampler
+	verbs      *verbs.Reader
+	stacks     stackCache
+	unprobed   unprobed.Shared
+	slots      slots
+	code       callsite.Cache
+	neighbours atomic.Pointer[neighbours.Round]
+	interfaces []inspect.Interface
 
 	round sync.Mutex // held for a whole sample
 	job   *discover.Job
@@ -65,8 +72,19 @@ func Hostname() string {
 // New begins to watch a job. find serves to pick up ranks that start later.
 func New(host string, job *discover.Job, find Finder) *Node {
 	n := &Node{host: host, find: find, sampler: sampler.New(), verbs: verbs.NewReader(), members: map[int]*member{}, began: time.Now()}
-	n.adopt(job)
+	n.beginRound()
+	if n.adopt(job); !job.Local {
+		n.interfaces = resources.Interfaces()
+	}
 	return n
+}
+
+func (n *Node) beginRound() {
+	n.neighbours.Store(&neighbours.Round{Sampler: n.sampler, IsRank: n.isRank})
+}
+
+func (n *Node) spansNodes() bool {
+	return len(n.interfaces) > 0
 }
 
 // Close lets go of every rank.
@@ -112,7 +130,7 @@ func (n *Node) search(ctx context.Context) {
 // incomplete reports whether a rank may be missing, or another process may still stand in for one.
 func (n *Node) incomplete() bool {
 	members := n.all()
-	return len(members) < n.job.Expected.Len() || slices.ContainsFunc(members, func(m *member) bool {
+	return len(members) < max(n.job.Expected.Len(), 1) || slices.ContainsFunc(members, func(m *member) bool {
 		stage, dead := m.progress()
 		return stage < alone || dead && stage != joined
 	})
@@ -148,8 +166,9 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 	}
 	s := &inspect.Snapshot{
 		Job: n.job.Job, Time: time.Now(), Stacks: map[inspect.StackID]inspect.Stack{}, Comms: map[inspect.CommID]inspect.Comm{},
-		Nodes: []inspect.Node{{Host: n.host, Ports: n.verbs.BeginRound(ctx)}},
+		Nodes: []inspect.Node{{Host: n.host, Ports: n.verbs.BeginRound(ctx), Interfaces: n.interfaces}},
 	}
+	n.beginRound()
 	members := n.all()
 	readings := make([]reading, len(members))
 	n.each(ctx, len(members), func(ctx context.Context, i int) { readings[i] = n.readRank(ctx, members[i], request) })
@@ -166,7 +185,9 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 			s.AddComm(id, comm)
 		}
 	}
-	s.History = history.Merge(histories)
+	if s.History = history.Merge(histories); len(members) == 0 {
+		n.readLauncher(ctx, s)
+	}
 	underWay := slices.ContainsFunc(s.Ranks, func(r inspect.Rank) bool { return pastInit(s, &r) })
 	if !underWay {
 		n.doubtEnded(s)

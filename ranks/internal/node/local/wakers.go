@@ -8,14 +8,14 @@ import (
 )
 
 // readWakers adds what could free the rank, other than its threads and its peers.
-func (m *member) readWakers(r *reading) {
+func (m *member) readWakers(r *reading, holders *resources.Holders) {
 	var latestCall inspect.Stamp
 	for _, t := range r.Threads {
 		if t.Call != nil {
 			latestCall = max(latestCall, t.Call.Since)
 		}
 		if t.Engine != nil && t.Engine.Inside && t.Syscall.IsPoll() && t.Syscall.Forever {
-			r.Process.Pipes = append(r.Process.Pipes, resources.Pipes(m.pid, t.Syscall.Descriptors)...)
+			r.Process.Pipes = append(r.Process.Pipes, holders.Pipes(m.pid, t.Syscall.Descriptors)...)
 		}
 	}
 	var idle []unix.Signal
