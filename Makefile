@@ -38,7 +38,7 @@ check-mlx5: ## Check the reader of mlx5 rings on this machine's own adapter, und
 	go test -count=1 -v ./fixtures/mlx5 -run KnownRequests -hardware
 
 soak: ## Run all tests in their long forms
-	fixtures/lab/install-packages test
+	fixtures/lab/install-packages soak
 	LAB_SOAK=1 go test -count=1 -p 1 -timeout 2h ./...
 
 bench: ## Measure each figure beside its baseline; the machine should be idle

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"os"
 	"strings"
 	"testing"
 )
@@ -31,4 +32,15 @@ func Exits(t testing.TB, result Result, status int, parts ...string) string {
 	}
 	Says(t, result.Stdout+result.Stderr, parts...)
 	return result.Stdout
+}
+
+// Statement returns a line of a source file, and the next if a list goes on there.
+func Statement(t testing.TB, file string, line int) string {
+	text, err := os.ReadFile(file)
+	Must(t, err)
+	lines := strings.Split(string(text), "\n")[max(line, 1)-1:]
+	if !strings.HasSuffix(lines[0], ",") {
+		return lines[0]
+	}
+	return lines[0] + lines[1]
 }

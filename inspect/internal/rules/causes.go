@@ -61,6 +61,9 @@ func (a *analysis) addException(f *finding) {
 			f.Cause = &inspect.Cause{What: "exception", Detail: strings.TrimSuffix(e.Type+": "+e.Message, ": ")}
 			how := map[bool]string{false: "is passing up through", true: "has been caught in"}[runtime.Caught]
 			f.Summary = fmt.Sprintf("On rank %d the exception %s %s %s%s. %s", r.Number, e.Type, how, runtime.Passing.Name(), words.At(runtime.Passing), f.Summary)
+			if runtime.Passing.Line > 0 && !runtime.Caught {
+				f.Origin = &inspect.OwnLine{Ranks: r.Party.Ranks, Frame: runtime.Passing}
+			}
 			f.show(r.Number, inspect.StackLayer, uint64(t.TID), "%s", f.Cause.Detail)
 			f.Advice = "Mend what raised it. The other ranks know nothing of it, so call MPI_Abort before any clean-up that is collective."
 		}

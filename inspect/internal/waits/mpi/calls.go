@@ -253,7 +253,11 @@ func (c *Call) Idle() bool {
 			bytes += float64(max(n.Request.Bytes, 0))
 		}
 	}
-	return (c.Age-waits.LongCall).Seconds() >= bytes/waits.SlowestLink && c.Polls()
+	grace := waits.LongCall
+	if !c.Rank.HasLedger() { // its age is only how long it has been watched, and nothing is proven of it
+		grace /= 2
+	}
+	return (c.Age-grace).Seconds() >= bytes/waits.SlowestLink && c.Polls()
 }
 
 // Polls reports whether the thread looked for work in the window, and found none.

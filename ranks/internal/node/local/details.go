@@ -14,6 +14,7 @@ import (
 	"mpistuck/ranks/internal/code/variables"
 	"mpistuck/ranks/internal/library/identity"
 	"mpistuck/ranks/internal/library/python"
+	"mpistuck/ranks/internal/node/neighbours"
 	"mpistuck/ranks/internal/node/sampler"
 	"mpistuck/ranks/internal/proc/resources"
 )
@@ -27,6 +28,7 @@ type details struct {
 	stay         stay
 	slot         int
 	files, links deadline.Guard
+	pool         neighbours.Pool // under the guard of links
 	// sockets were read at socketsRead.
 	sockets     *inspect.Sockets
 	socketsRead time.Time

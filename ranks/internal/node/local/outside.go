@@ -33,7 +33,7 @@ func (n *Node) readOutside(ctx context.Context, m *member, r *reading, interpret
 		}
 		call, _ := stack.MPICall()
 		asleep := t.Syscall != nil && t.Switches == before.Switches
-		if asleep || t.Syscall != nil && t.Stack == before.Stack || call != "" && t.Sequence == before.Sequence && t.Moves == before.Moves {
+		if asleep || stack.Has("<signal handler called>") || t.Syscall != nil && t.Stack == before.Stack || call != "" && t.Sequence == before.Sequence && t.Moves == before.Moves {
 			still = append(still, t.TID)
 		}
 		if asleep {
@@ -71,7 +71,8 @@ func (n *Node) readLinks(ctx context.Context, m *member, r *reading, sleepers []
 			link := round.Holders.Link(m.pid, &t)
 			switch {
 			case awaitsPool[t.TID]:
-				link = resources.ToChildren(m.pid, t.TID)
+				m.details.pool.Follow(ctx, round, m.pid, &t, &found)
+				continue
 			case link != nil && link.Kind == inspect.ToSocket && strconv.Itoa(link.FD) == pmi:
 				link.Kind = inspect.ToLauncher
 			}
