@@ -134,6 +134,8 @@ type Message struct {
 	From  int
 	Tag   int
 	Count int
+	// Awaited is set where the send is known not to complete until the message is received.
+	Awaited bool
 }
 
 // SeenCall returns the call that samples found a thread in, or nil.

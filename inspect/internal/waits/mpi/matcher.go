@@ -14,7 +14,8 @@ type Matcher struct {
 	job         *waits.Job
 	seen        map[int][]inspect.Request // of the ranks without the probe
 	details     map[*inspect.Request]*inspect.Awaited
-	sent        map[int][]sentTo // by receiver
+	sent        map[int][]sentTo          // by receiver
+	awaited     map[int][]inspect.Request // by sender, the unexpected messages that hold up their sends
 	inboxes     map[int]*Inbox
 	collectives map[collectiveKey]*Collective
 	sets        map[setKey]*waitgraph.Party
@@ -57,8 +58,14 @@ func (m *Matcher) gatherSeen(r *waits.Rank) {
 		if t := r.Thread(seen.TID); t != nil {
 			call, _ := r.CallOf(t)
 			for i := 0; call != nil && i < len(seen.Awaits); i++ {
-				requests, details = append(requests, seen.Awaits[i].Request), append(details, &seen.Awaits[i])
-				requests[len(requests)-1].Waiter = seen.TID
+				if q, known := m.addressed(r, seen.Awaits[i].Request, seen.Awaits); known {
+					q.Waiter = seen.TID
+					requests, details = append(requests, q), append(details, &seen.Awaits[i])
+				} else if call.Waits != inspect.WaitsForAll { // that one may be what ends the wait
+					requests = slices.DeleteFunc(requests, func(q inspect.Request) bool { return q.Waiter == seen.TID })
+					details = details[:len(requests)]
+					break
+				}
 			}
 		}
 	}
@@ -68,6 +75,43 @@ func (m *Matcher) gatherSeen(r *waits.Rank) {
 			m.sent[q.Peer] = append(m.sent[q.Peer], sentTo{from: r.Number, send: q})
 		}
 	}
+}
+
+// addressed gives a send whose envelope only its receiver knows that of the message which awaits a receive
+// there. Where the rank has more of those than it waits for, nothing says which.
+func (m *Matcher) addressed(r *waits.Rank, q inspect.Request, awaits []inspect.Awaited) (inspect.Request, bool) {
+	if q.Peer != inspect.OutsideRank || m.job.Comms[q.Comm].Foreign {
+		return q, true
+	}
+	if m.awaited == nil {
+		m.awaited = map[int][]inspect.Request{}
+		for to := range m.job.Seen() {
+			for i := 0; to.Process != nil && i < len(to.Process.Unexpected); i++ {
+				if u := to.Process.Unexpected[i]; u.Awaited {
+					m.awaited[u.From] = append(m.awaited[u.From], inspect.Request{Comm: u.Comm, Peer: to.Number, Tag: u.Tag})
+				}
+			}
+		}
+	}
+	fits := func(other inspect.Request) bool { return q.Comm == 0 || q.Comm == other.Comm }
+	spare := 0
+	for _, other := range m.awaited[r.Number] {
+		if fits(other) {
+			spare++
+		}
+	}
+	for i := 0; spare > 0 && i < len(awaits); i++ {
+		if a := awaits[i]; a.Op == inspect.Send && a.Peer == inspect.OutsideRank && a.Comm == q.Comm {
+			spare--
+		}
+	}
+	at := slices.IndexFunc(m.awaited[r.Number], fits)
+	if q.Op != inspect.Send || at < 0 || spare > 0 {
+		return q, false
+	}
+	q.Comm, q.Peer, q.Tag = m.awaited[r.Number][at].Comm, m.awaited[r.Number][at].Peer, m.awaited[r.Number][at].Tag
+	m.awaited[r.Number] = slices.Delete(m.awaited[r.Number], at, at+1)
+	return q, true
 }
 
 func (m *Matcher) requests(r *waits.Rank) []inspect.Request {

@@ -16,7 +16,7 @@ import (
 
 // Cache keeps decoded functions for all the processes that map them. The zero value is ready.
 type Cache struct {
-	functions sync.Map // functionKey → func() function
+	functions sync.Map // functionKey → func() *decoded
 }
 
 type functionKey struct {
@@ -112,21 +112,36 @@ func (c Caller) Within(role func(Call) int) (opener Call, inside bool) {
 // largestFunction is about 10 ms of decoding.
 const largestFunction = 256 << 10
 
+// decoded is a function, with what follows from its code alone.
+type decoded struct {
+	function
+	flow func() map[uint64]*holdings
+}
+
 func (c Caller) function() (code function, begin uint64) {
-	library := c.Space.LibraryAt(c.Frame.Lookup)
-	begin, end := unwind.Function(c.Space, c.Frame.Lookup)
+	if found, begin := c.functionAt(c.Frame.Lookup); found != nil {
+		return found.function, begin
+	}
+	return nil, 0
+}
+
+func (c Caller) functionAt(address uint64) (code *decoded, begin uint64) {
+	library := c.Space.LibraryAt(address)
+	begin, end := unwind.Function(c.Space, address)
 	if runtime.GOARCH != "amd64" || library.File == nil || begin == end || end-begin > largestFunction {
 		return nil, 0
 	}
 	key := functionKey{library.File, begin - library.Bias}
 	once, known := c.Cache.functions.Load(key)
 	if !known {
-		once, _ = c.Cache.functions.LoadOrStore(key, sync.OnceValue(func() function {
+		once, _ = c.Cache.functions.LoadOrStore(key, sync.OnceValue(func() *decoded {
 			if text := make([]byte, end-begin); library.ReadAt(text, key.begin) {
-				return decode(text)
+				if code := decode(text); code != nil {
+					return &decoded{code, sync.OnceValue(code.trace)}
+				}
 			}
 			return nil
 		}))
 	}
-	return once.(func() function)(), begin
+	return once.(func() *decoded)(), begin
 }

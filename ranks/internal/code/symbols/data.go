@@ -58,3 +58,13 @@ func (f *File) WithTypes(read func(*dwarf.Data)) {
 func (f *File) ReadAt(buf []byte, address uint64) bool {
 	return copy(buf, f.object.loaded(address, uint64(len(buf)))) == len(buf)
 }
+
+// Writable returns the range of addresses in the file at which its variables lie.
+func (f *File) Writable() (begin, end uint64) {
+	for _, segment := range f.object.Progs {
+		if segment.Type == elf.PT_LOAD && segment.Flags&elf.PF_W != 0 && segment.Memsz > end-begin {
+			begin, end = segment.Vaddr, segment.Vaddr+segment.Memsz
+		}
+	}
+	return begin, end
+}

@@ -15,7 +15,7 @@ var arm64 = &Arch{
 	addressMask:   1<<48 - 1,
 	syscallArgs:   [6]uint64{0, 1, 2, 3, 4, 5},
 	callBefore:    armCallBefore,
-	throughStub:   armThroughStub,
+	ThroughStub:   armThroughStub,
 	jumps:         armJumps,
 	frameSize:     func([]byte) (uint64, bool) { return 0, false },
 	signalContext: armSignalContext,

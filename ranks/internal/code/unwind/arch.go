@@ -21,8 +21,8 @@ type Arch struct {
 
 	// callBefore decodes the call that returns to an address. The target is 0 if it is indirect.
 	callBefore func(m cpu.Memory, returnAddress uint64) (target uint64, isCall bool)
-	// throughStub follows a PLT entry, and returns any other address unchanged.
-	throughStub func(m cpu.Memory, address uint64) uint64
+	// ThroughStub follows a PLT entry, and returns any other address unchanged.
+	ThroughStub func(m cpu.Memory, address uint64) uint64
 	// jumps lists where code at an address may jump to.
 	jumps func(code []byte, address uint64) []uint64
 	// frameSize is the least distance from the stack pointer up to the frame pointer in a function
@@ -50,7 +50,7 @@ func (a *Arch) AtCall(f *Frame) cpu.Registers {
 // Callee returns the function that the call before a return address leads to, or 0.
 func (a *Arch) Callee(m cpu.Memory, returnAddress uint64) uint64 {
 	if target, _ := a.callBefore(m, returnAddress); target != 0 {
-		return a.throughStub(m, target)
+		return a.ThroughStub(m, target)
 	}
 	return 0
 }

@@ -90,13 +90,13 @@ func (w *Walker) classifyCall(caller cursor, entry uint64) callKind {
 	case target == 0 || !w.Code.IsCode(target):
 		return callUnknown
 	}
-	if target = w.Arch.throughStub(w.Memory, target); target == entry {
+	if target = w.Arch.ThroughStub(w.Memory, target); target == entry {
 		return callHere
 	}
 	// The callee may have ended in a tail call, or jumped to its cold part.
 	if row, bias := w.row(target); row != nil {
 		for _, jump := range w.Arch.jumps(w.code(target, row.end+bias), target) {
-			if jump == entry || w.Code.IsCode(jump) && w.Arch.throughStub(w.Memory, jump) == entry {
+			if jump == entry || w.Code.IsCode(jump) && w.Arch.ThroughStub(w.Memory, jump) == entry {
 				return callHere
 			}
 		}
@@ -134,7 +134,7 @@ func (w *Walker) withoutLink(frames []Frame, missing missingError) ([]Frame, err
 		if !ok {
 			continue
 		}
-		callee = w.Arch.throughStub(w.Memory, callee)
+		callee = w.Arch.ThroughStub(w.Memory, callee)
 		known := append(slices.Clip(frames), Frame{PC: callee, Lookup: callee, SP: start, Vague: true})
 		if whole, complete, err := w.follow(known, outer); complete {
 			return whole, err

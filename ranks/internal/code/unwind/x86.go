@@ -19,7 +19,7 @@ var amd64 = &Arch{
 		regnum.AMD64_Rdi, regnum.AMD64_Rsi, regnum.AMD64_Rdx, regnum.AMD64_R10, regnum.AMD64_R8, regnum.AMD64_R9,
 	},
 	callBefore:    x86CallBefore,
-	throughStub:   x86ThroughStub,
+	ThroughStub:   x86ThroughStub,
 	jumps:         x86Jumps,
 	frameSize:     x86FrameSize,
 	signalContext: func(cpu.Memory, uint64, uint64) (cpu.Registers, bool) { return cpu.Registers{}, false },

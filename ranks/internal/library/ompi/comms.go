@@ -1,58 +1,33 @@
 package ompi
 
 import (
-	"fmt"
-	"hash/fnv"
+	"slices"
 
 	"mpistuck/inspect"
+	"mpistuck/ranks/internal/library/queues"
 )
 
-// Communicator is one of a rank's communicators.
-type Communicator struct {
-	ID inspect.CommID
-	inspect.Comm
-	peers []int // by their rank in it; nil for MPI_COMM_WORLD
-}
-
-// WorldID is the id of MPI_COMM_WORLD on ranks without the probe.
-const WorldID inspect.CommID = 1
-
-// World returns MPI_COMM_WORLD, of any MPI.
-func World(size int) *Communicator {
-	return &Communicator{ID: WorldID, Comm: inspect.Comm{
-		Kind: inspect.Intracomm, Name: "MPI_COMM_WORLD", Origin: "MPI_Init", Members: inspect.RankSet{{First: 0, Last: size - 1}},
-	}}
-}
-
-// WorldRank translates a rank in the communicator, or in the far side of an intercommunicator.
-func (c *Communicator) WorldRank(rank int) int {
-	switch {
-	case c.ID == WorldID && c.Members.Contains(rank):
-		return rank
-	case rank >= 0 && rank < len(c.peers):
-		return c.peers[rank]
+// Communicator returns the one that a C handle points to, or that has a Fortran handle.
+func (r *Rank) Communicator(handle uint64, fortran bool) *queues.Communicator {
+	if fortran {
+		at := slices.IndexFunc(r.table, func(address uint64) bool {
+			return r.int(address, "ompi_communicator_t.c_f_to_c_index") == int(int32(handle))
+		})
+		if at < 0 {
+			return nil
+		}
+		handle = r.table[at]
 	}
-	return inspect.OutsideRank
+	return r.commAt(handle)
 }
 
-// Communicator returns the one that a C handle points to, or nil.
-func (r *Rank) Communicator(handle uint64) *Communicator {
-	found, listed := r.comms[handle]
+func (r *Rank) commAt(address uint64) *queues.Communicator {
+	found, listed := r.comms[address]
 	if listed && found == nil {
-		found = r.readComm(handle)
-		r.comms[handle] = found
+		found = r.readComm(address)
+		r.comms[address] = found
 	}
 	return found
-}
-
-// FortranCommunicator returns the one with that Fortran handle, or nil.
-func (r *Rank) FortranCommunicator(handle int) *Communicator {
-	for _, address := range r.table {
-		if r.int(address, "ompi_communicator_t.c_f_to_c_index") == handle {
-			return r.Communicator(address)
-		}
-	}
-	return nil
 }
 
 func (r *Rank) readTable(table uint64) {
@@ -61,7 +36,7 @@ func (r *Rank) readTable(table uint64) {
 		address := r.word(slots + uint64(i)*pointerSize)
 		// MPI_COMM_SELF and MPI_COMM_NULL come after MPI_COMM_WORLD.
 		if _, listed := r.comms[address]; address != 0 && !listed && r.classOf(address).name == "ompi_communicator_t" {
-			r.table, r.comms[address] = append(r.table, address), nil
+			r.table, r.comms[address], r.byIndex[i] = append(r.table, address), nil, address
 		}
 	}
 }
@@ -70,30 +45,18 @@ func (r *Rank) groupSize(comm uint64, group string) int {
 	return r.int(r.get(comm, group), "ompi_group_t.grp_proc_count")
 }
 
-func (r *Rank) readComm(address uint64) *Communicator {
+func (r *Rank) readComm(address uint64) *queues.Communicator {
 	const local, remote = "ompi_communicator_t.c_local_group", "ompi_communicator_t.c_remote_group"
 	if address == r.table[0] {
-		return World(max(r.groupSize(address, local), 1))
+		return queues.World(max(r.groupSize(address, local), 1))
 	}
-	c := &Communicator{Comm: inspect.Comm{Kind: inspect.Intracomm, Name: r.commName(address), Origin: "an unseen call"}}
-	c.peers = r.worldRanks(r.get(address, remote))
-	c.Members = inspect.NewRankSet(c.peers...)
+	var ownSide []int
 	if r.get(address, local) != r.get(address, remote) {
-		near, far := inspect.NewRankSet(r.worldRanks(r.get(address, local))...), c.Members
-		if c.Kind, c.Members, c.Side = inspect.Intercomm, near.Union(far), far; len(near) > 0 && near[0].First == c.Members[0].First {
-			c.Side = near
-		}
+		ownSide = r.worldRanks(r.get(address, local))
 	}
-	if c.Foreign = len(c.peers) == 0 || c.Members.Contains(inspect.OutsideRank); c.Foreign {
-		c.Members = c.Members.Without(inspect.NewRankSet(inspect.OutsideRank))
-	}
-	// The parts of one split share a context id.
 	context := make([]byte, r.Members["ompi_communicator_t.c_contextid"].Size)
 	r.memory.Read(r.at(address, "ompi_communicator_t.c_contextid"), context)
-	id := fnv.New64a()
-	_, _ = fmt.Fprintf(id, "%x %v", context, c.Members)
-	c.ID = inspect.CommID(id.Sum64() | 2)
-	return c
+	return queues.NewCommunicator(r.commName(address), string(context), r.worldRanks(r.get(address, remote)), ownSide)
 }
 
 // commName is an array in Open MPI 4, and a pointer in 5.

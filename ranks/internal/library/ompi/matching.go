@@ -24,20 +24,14 @@ type matchHeader struct {
 // The types of header that carry an envelope: eager, rendezvous and RDMA get.
 const firstMatchType, lastMatchType = 65, 67
 
-// queues is what a walk over ob1's matching queues finds.
-type queues struct {
-	posted    []uint64 // the unmatched receives and blocking probes
-	traffic   maphash.Hash
-	misread   bool
-	envelopes map[envelope]int // an index in Rank.Unexpected
+// walk is what a walk over ob1's matching queues finds.
+type walk struct {
+	posted  []uint64 // the unmatched receives and blocking probes
+	traffic maphash.Hash
+	misread bool
 }
 
-type envelope struct {
-	comm      uint64
-	from, tag int
-}
-
-func (r *Rank) readQueues(comm uint64, q *queues) {
+func (r *Rank) readQueues(comm uint64, q *walk) {
 	state := r.get(comm, "ompi_communicator_t.c_pml_comm")
 	if r.classOf(state).name != commClass {
 		return
@@ -70,7 +64,7 @@ func (r *Rank) findPeers(state uint64, size int) uint64 {
 }
 
 // readLists walks the lists that are embedded in an object, and returns the offset of the first.
-func (r *Rank) readLists(comm, object uint64, from int, q *queues) (first uint64) {
+func (r *Rank) readLists(comm, object uint64, from int, q *walk) (first uint64) {
 	size, listSize := r.classOf(object).size, r.Members["opal_list_t"].Size
 	first = size
 	for offset := uint64(pointerSize); offset+listSize <= size; offset += pointerSize {
@@ -90,10 +84,7 @@ func (r *Rank) readLists(comm, object uint64, from int, q *queues) (first uint64
 	return first
 }
 
-// mostEnvelopes bounds the list of unexpected messages, of which a flooded rank has millions.
-const mostEnvelopes = 64
-
-func (r *Rank) readFragment(comm, fragment uint64, from int, q *queues) {
+func (r *Rank) readFragment(comm, fragment uint64, from int, q *walk) {
 	var header matchHeader
 	raw := make([]byte, binary.Size(header))
 	r.memory.Read(fragment+r.Members["opal_free_list_item_t"].Size, raw)
@@ -102,16 +93,7 @@ func (r *Rank) readFragment(comm, fragment uint64, from int, q *queues) {
 		q.misread = true
 		return
 	}
-	key := envelope{comm, from, int(header.Tag)}
-	at, known := q.envelopes[key]
-	switch {
-	case known:
-		r.Unexpected[at].Count++
-	case len(r.Unexpected) < mostEnvelopes:
-		c := r.Communicator(comm)
-		q.envelopes[key] = len(r.Unexpected)
-		r.Unexpected = append(r.Unexpected, Message{c, c.WorldRank(from), key.tag, 1})
-	default:
-		r.Omitted++
+	if c := r.commAt(comm); !isInternal(int(header.Tag)) {
+		r.AddMessage(c, c.WorldRank(from), int(header.Tag), header.Type != firstMatchType)
 	}
 }

@@ -1,5 +1,5 @@
 // Package ompi reads the pending sends and receives of an Open MPI rank from its memory, without
-// stopping it. Only the ob1 PML keeps them where they can be found.
+// stopping it. It knows the PMLs ob1 and ucx.
 package ompi
 
 import (
@@ -11,44 +11,27 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/ranks/internal/code/space"
+	"mpistuck/ranks/internal/library/queues"
+	"mpistuck/ranks/internal/library/ucx"
 )
 
 // Rank is one reading of a rank's library.
 type Rank struct {
 	reader
-	Phase inspect.Phase
-	// NoQueues says why the rest is missing, although communicators can be looked up.
-	NoQueues   error
-	Requests   []Request // receives before sends
-	Unexpected []Message
-	Omitted    int    // unexpected messages that are not listed
-	Torn       bool   // the queues did not make sense throughout, as when they change during the reading
-	Traffic    uint64 // changes whenever a message is sent or arrives
+	queues.State
 
 	listClass uint64
 	table     []uint64 // the communicators, MPI_COMM_WORLD first
-	comms     map[uint64]*Communicator
+	byIndex   map[int]uint64
+	comms     map[uint64]*queues.Communicator
+	ucx       *ucx.Queues // nil under ob1
 }
 
-// Request is a pending send, receive or blocking probe.
-type Request struct {
-	inspect.Request
-	On       *Communicator
-	Address  uint64
-	Sequence uint64 // tells it from others that had the same address
-	Matched  bool   // of a receive
-	// Sync is where on its stack a thread that waits for several requests keeps its count, or 0.
-	Sync uint64
-}
+// Queues returns what was read.
+func (r *Rank) Queues() *queues.State { return &r.State }
 
-// Message is some unexpected messages with one envelope.
-type Message struct {
-	On               *Communicator
-	From, Tag, Count int
-}
-
-// IsInternal reports whether a tag is one that the library uses to carry out a collective.
-func IsInternal(tag int) bool { return tag < inspect.AnyTag }
+// isInternal reports whether a tag is one that the library uses to carry out a collective.
+func isInternal(tag int) bool { return tag < inspect.AnyTag }
 
 // Values of mpi.h.
 const (
@@ -62,22 +45,18 @@ func Version(library space.Library) string { return library.Text("ompi_version_s
 // phases are the values of ompi_mpi_state.
 var phases = []inspect.Phase{inspect.NotStarted, inspect.Initializing, inspect.Initialized, inspect.Finalizing, inspect.Finalizing, inspect.Finalized}
 
-// ErrOtherPML is the NoQueues of a rank that does not use ob1.
-var ErrOtherPML = errors.New("the job uses a PML other than ob1, such as ucx or cm, which keeps its requests out of sight")
+var errOtherPML = errors.New("the job uses a PML other than ob1 and ucx, such as cm, which keeps its requests out of sight")
 
 var seed = maphash.MakeSeed()
 
 // Read reads a rank that has that Open MPI library loaded.
-func (t *Types) Read(library space.Library, memory Memory) (*Rank, error) {
+func (t *Types) Read(view space.View, library space.Library, workers *ucx.Finder) (*Rank, error) {
 	types, err := t.of(library)
 	if err != nil {
 		return nil, err
 	}
-	return read(types, library.Variable, memory)
-}
-
-func read(types *layout, variable func(name string) uint64, memory Memory) (*Rank, error) {
-	r := &Rank{reader: reader{layout: types, memory: memory, classes: map[uint64]class{}}, comms: map[uint64]*Communicator{}}
+	variable, memory := library.Variable, view.Memory(nil)
+	r := &Rank{reader: reader{layout: types, memory: memory, classes: map[uint64]class{}}, comms: map[uint64]*queues.Communicator{}, byIndex: map[int]uint64{}}
 	if err := r.checkSizes(variable); err != nil {
 		return nil, err
 	}
@@ -94,14 +73,23 @@ func read(types *layout, variable func(name string) uint64, memory Memory) (*Ran
 	if r.Phase != inspect.Initialized && r.Phase != inspect.Finalizing {
 		return r, nil
 	}
-	if r.readTable(variable("ompi_mpi_communicators")); !usesOb1 && r.Phase == inspect.Initialized {
-		r.NoQueues = ErrOtherPML
-	} else if usesOb1 {
+	if r.readTable(variable("ompi_mpi_communicators")); r.Phase == inspect.Initialized && len(r.table) > 0 {
+		r.WorldSize = max(r.groupSize(r.table[0], "ompi_communicator_t.c_local_group"), 0)
+	}
+	if usesOb1 {
 		r.readRequests(variable("mca_pml_base_send_requests"), receives)
-	} else {
-		r.NoQueues = errors.New("the rank is in MPI_Finalize, and has no queues of ob1")
+	} else if found := workers.Read(view, memory); found != nil && usesUCX(library, memory) {
+		r.readUCX(found)
+	} else if r.NoQueues = errOtherPML; r.Phase == inspect.Finalizing {
+		r.NoQueues = errors.New("the rank is in MPI_Finalize, and its queues are gone")
 	}
 	return r, nil
+}
+
+// usesUCX goes by the name of the chosen component, since others use UCX too.
+func usesUCX(library space.Library, memory *space.Memory) bool {
+	const toName = 84 // in mca_base_component_t
+	return memory.Text(library.Variable("mca_pml_base_selected_component")+toName, 8) == "ucx"
 }
 
 // checkSizes holds the types against the sizes that the running library gives its own classes.
@@ -116,7 +104,7 @@ func (r *Rank) checkSizes(variable func(name string) uint64) error {
 
 func (r *Rank) readRequests(sends, receives uint64) {
 	r.listClass = r.get(r.at(receives, "opal_free_list_t.fl_allocations"), "opal_object_t.obj_class")
-	q := queues{envelopes: map[envelope]int{}}
+	var q walk
 	q.traffic.SetSeed(seed)
 	for _, comm := range r.table {
 		r.readQueues(comm, &q)
@@ -132,7 +120,7 @@ func (r *Rank) readRequests(sends, receives uint64) {
 			r.addReceive(address, !q.misread)
 		}
 	}
-	slices.SortStableFunc(r.Requests, func(a, b Request) int {
+	slices.SortStableFunc(r.Requests, func(a, b queues.Request) int {
 		return cmp.Or(cmp.Compare(a.Comm, b.Comm), cmp.Compare(a.Sequence, b.Sequence))
 	})
 	for address := range r.elements(sends) {
@@ -140,7 +128,9 @@ func (r *Rank) readRequests(sends, receives uint64) {
 			r.addSend(address)
 		}
 	}
-	r.Traffic, r.Torn = q.traffic.Sum64(), q.misread || r.steps > mostSteps
+	if r.Traffic = q.traffic.Sum64(); q.misread || r.steps > mostSteps {
+		r.Partial = queues.Torn
+	}
 }
 
 // completed is REQUEST_COMPLETED. Before that, req_complete is 0 or points to a waiter.
@@ -148,15 +138,16 @@ const completed = 1
 
 func (r *Rank) isPending(request uint64) bool {
 	return r.is(request, "ompi_request_t.req_state", "OMPI_REQUEST_ACTIVE") && r.get(request, "ompi_request_t.req_complete") != completed &&
-		r.Communicator(r.get(request, "mca_pml_base_request_t.req_comm")) != nil
+		r.commAt(r.get(request, "mca_pml_base_request_t.req_comm")) != nil
 }
 
-func (r *Rank) request(address uint64, op inspect.Op, call string) Request {
-	comm := r.Communicator(r.get(address, "mca_pml_base_request_t.req_comm"))
-	q := Request{
+func (r *Rank) request(address uint64, op inspect.Op, call string) queues.Request {
+	comm := r.commAt(r.get(address, "mca_pml_base_request_t.req_comm"))
+	q := queues.Request{
 		Request: inspect.Request{Op: op, Call: call, Comm: comm.ID, Peer: inspect.AnyRank, Tag: r.int(address, "mca_pml_base_request_t.req_tag")},
 		On:      comm, Address: address, Sequence: r.get(address, "mca_pml_base_request_t.req_sequence"), Sync: r.get(address, "ompi_request_t.req_complete"),
 	}
+	q.Internal = isInternal(q.Tag)
 	if peer := r.int(address, "mca_pml_base_request_t.req_peer"); peer != AnySource {
 		q.Peer = comm.WorldRank(peer)
 	}

@@ -11,11 +11,3 @@ func Initialized(library space.Library, memory Memory) bool {
 	state := r.number(library.Variable("ompi_mpi_state"), 4)
 	return state < uint64(len(phases)) && phases[state] != inspect.NotStarted && phases[state] != inspect.Initializing
 }
-
-// WorldSize is the size of the library's own MPI_COMM_WORLD, or 0 if that is not known.
-func (r *Rank) WorldSize() int {
-	if r.Phase != inspect.Initialized || len(r.table) == 0 {
-		return 0
-	}
-	return max(r.groupSize(r.table[0], "ompi_communicator_t.c_local_group"), 0)
-}

@@ -26,6 +26,7 @@ type signature struct {
 	kind
 	comm, root int
 	messages   []message
+	requests   int // an array of them, which follows its length unless it is first
 }
 
 type message struct {
@@ -41,15 +42,19 @@ func init() {
 			signatures["MPI_"+name] = s
 		}
 	}
-	add("Send Ssend Rsend Bsend", signature{exchange, 6, 0, []message{{inspect.Send, 4, 5}}})
-	add("Recv", signature{exchange, 6, 0, []message{{inspect.Recv, 4, 5}}})
-	add("Sendrecv", signature{exchange, 11, 0, []message{{inspect.Recv, 9, 10}, {inspect.Send, 4, 5}}})
-	add("Sendrecv_replace", signature{exchange, 8, 0, []message{{inspect.Recv, 6, 7}, {inspect.Send, 4, 5}}})
-	add("Probe Mprobe", signature{exchange, 3, 0, []message{{inspect.Probe, 1, 2}}})
-	add("Iprobe Improbe", signature{poll, 3, 0, []message{{inspect.Probe, 1, 2}}})
-	add("Test Testall Testany Testsome Request_get_status Win_test Parrived", signature{kind: poll})
-	add("Wait Waitall Mrecv Buffer_detach", signature{kind: waitAll})
-	add("Waitany Waitsome", signature{kind: waitAny})
+	add("Send Ssend Rsend Bsend", signature{exchange, 6, 0, []message{{inspect.Send, 4, 5}}, 0})
+	add("Recv", signature{exchange, 6, 0, []message{{inspect.Recv, 4, 5}}, 0})
+	add("Sendrecv", signature{exchange, 11, 0, []message{{inspect.Recv, 9, 10}, {inspect.Send, 4, 5}}, 0})
+	add("Sendrecv_replace", signature{exchange, 8, 0, []message{{inspect.Recv, 6, 7}, {inspect.Send, 4, 5}}, 0})
+	add("Probe Mprobe", signature{exchange, 3, 0, []message{{inspect.Probe, 1, 2}}, 0})
+	add("Iprobe Improbe", signature{poll, 3, 0, []message{{inspect.Probe, 1, 2}}, 0})
+	add("Test Request_get_status", signature{kind: poll, requests: 1})
+	add("Testall Testany Testsome", signature{kind: poll, requests: 2})
+	add("Win_test Parrived", signature{kind: poll})
+	add("Wait", signature{kind: waitAll, requests: 1})
+	add("Waitall", signature{kind: waitAll, requests: 2})
+	add("Mrecv Buffer_detach", signature{kind: waitAll})
+	add("Waitany Waitsome", signature{kind: waitAny, requests: 2})
 	add("Init Init_thread Finalize", signature{kind: lifecycle})
 	add(`Win_lock Win_lock_all Win_unlock Win_unlock_all Win_flush Win_flush_all Win_flush_local Win_flush_local_all
 		Win_start Win_complete Win_wait Comm_accept Comm_connect Comm_join Comm_create_group Intercomm_create`, signature{kind: oneSided})

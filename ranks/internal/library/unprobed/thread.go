@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"mpistuck/inspect"
@@ -18,15 +19,14 @@ import (
 type thread struct {
 	*inspect.Thread
 	signature
-	call    string
-	site    inspect.Frame
-	fortran bool // its arguments are passed by reference
-	inLoop  bool // it sleeps in a loop that makes the call
+	call   string
+	site   inspect.Frame
+	inLoop bool // it sleeps in a loop that makes the call
 
-	trail     *space.Trail
-	memory    *space.Memory
-	inner     int // how many of the trail's frames are the call's own
-	arguments func() callsite.Arguments
+	trail   *space.Trail
+	memory  *space.Memory
+	inner   int      // how many of the trail's frames are the call's own
+	sources []source // of its arguments, the surest first
 }
 
 // callAt returns the MPI call that the function at an address is, and whether it is Fortran's.
@@ -44,15 +44,23 @@ func (l *look) readThread(t *inspect.Thread, trail *space.Trail) *thread {
 	// In a callback the thread works, and waits only in a call of the callback's own.
 	for i, f := range slices.Backward(trail.Frames[:len(trail.Frames)-1]) {
 		entry := f.Lookup
-		if named == "" && !stack.InCallback() && l.Space.Frames(entry)[0].Origin() == inspect.MPICode {
+		if named == "" && s.call == "" && !stack.InCallback() && l.Space.Frames(entry)[0].Origin() == inspect.MPICode {
 			// The call has jumped to a function of the library's, and left no frame.
 			entry = unwind.Native().Callee(s.memory, trail.Frames[i+1].PC)
 		}
-		if call, fortran := callAt(l.Space, entry); call != "" && (call == named || !stack.InCallback()) {
-			s.call, s.fortran, s.site, s.signature, s.inner = call, fortran, site, signatureOf(call), i+1
-			s.arguments = func() callsite.Arguments { return l.caller(s, i+1).Arguments(entry) }
-			break
+		call, fortran := callAt(l.Space, entry)
+		if s.call == "" && call != "" && (call == named || !stack.InCallback()) {
+			s.call, s.site, s.signature, s.inner = call, site, signatureOf(call), i+1
+		} else if s.call == "" || call != s.call && call+"_c" != s.call {
+			continue
 		}
+		// A binding for Fortran calls the one for C, which has the same arguments by value.
+		caller := l.caller(s, i+1)
+		begin, _ := unwind.Function(l.Space, entry)
+		s.sources = append([]source{
+			{sync.OnceValue(func() callsite.Arguments { return caller.Received(begin, trail.Frames[:i+1]) }), fortran},
+			{sync.OnceValue(func() callsite.Arguments { return caller.Arguments(entry) }), fortran},
+		}, s.sources...)
 	}
 	if s.call == "" && naps(t) {
 		l.findPoll(s)
@@ -80,9 +88,9 @@ func (l *look) findPoll(s *thread) {
 		calls, inLoop := l.caller(s, i).Loop()
 		for _, c := range calls {
 			if name, fortran := callAt(l.Space, c.Callee); signatureOf(name).kind == poll {
-				s.call, s.fortran, s.signature, s.inLoop = name, fortran, signatureOf(name), true
+				s.call, s.signature, s.inLoop = name, signatureOf(name), true
 				_, s.site = inspect.Stack{Frames: l.Space.Frames(c.Return - 1)}.MPICall()
-				s.arguments = func() callsite.Arguments { return l.caller(s, i).ArgumentsOf(c.Return) }
+				s.sources = []source{{sync.OnceValue(func() callsite.Arguments { return l.caller(s, i).ArgumentsOf(c.Return) }), fortran}}
 			}
 		}
 		if inLoop {

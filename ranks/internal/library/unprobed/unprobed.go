@@ -4,6 +4,7 @@ package unprobed
 
 import (
 	"errors"
+	"maps"
 	"math/bits"
 	"slices"
 
@@ -11,19 +12,24 @@ import (
 	"mpistuck/ranks/internal/code/callsite"
 	"mpistuck/ranks/internal/code/space"
 	"mpistuck/ranks/internal/library/identity"
+	"mpistuck/ranks/internal/library/mpich"
 	"mpistuck/ranks/internal/library/ompi"
+	"mpistuck/ranks/internal/library/queues"
+	"mpistuck/ranks/internal/library/ucx"
 )
 
 // Shared is what the ranks of a node have in common. The zero value is ready, and safe for concurrent use.
 type Shared struct {
-	types ompi.Types
-	code  callsite.Cache
+	types   ompi.Types
+	layouts mpich.Layouts
+	code    callsite.Cache
 }
 
 // Tracker follows one rank. The zero value is ready.
 type Tracker struct {
 	threads  map[int]*track
 	advances uint64
+	workers  ucx.Finder
 	queues   *queueState // nil if they were not read
 }
 
@@ -35,6 +41,8 @@ type track struct {
 	requests        []requestID
 	polled          uint8 // a bit for each of the last samples, set if it was in a poll
 	poll            inspect.SeenCall
+	awaits          []inspect.Awaited // with the communicators that they name
+	comms           map[inspect.CommID]inspect.Comm
 }
 
 type requestID struct{ address, sequence uint64 }
@@ -74,11 +82,12 @@ type look struct {
 	size      int
 	library   space.Library
 	isOpenMPI bool
-	ompi      *ompi.Rank // nil without its types
-	callers   int        // threads in MPI calls
+	mpi       queues.Library // nil if it cannot be read
+	state     *queues.State
+	callers   int // threads in MPI calls
 }
 
-func (l *look) hasQueues() bool { return l.ompi != nil && l.ompi.NoQueues == nil }
+func (l *look) hasQueues() bool { return l.mpi != nil && l.state.NoQueues == nil }
 
 // Read takes in the next sample.
 func (t *Tracker) Read(shared *Shared, s Sample) Reading {
@@ -94,21 +103,31 @@ func (t *Tracker) Read(shared *Shared, s Sample) Reading {
 		}
 	}
 	if len(threads) > 0 {
-		l.readQueues()
+		l.readQueues(&t.workers, threads)
 	}
 	t.follow(l, threads)
 	l.publishQueues()
 	return l.Reading
 }
 
-func (l *look) readQueues() {
+func (l *look) readQueues(workers *ucx.Finder, threads []*thread) {
 	l.library = l.Space.Library(identity.IsMPILibrary)
-	if l.isOpenMPI = l.library.Variable("ompi_mpi_communicators") != 0; !l.isOpenMPI {
-		return
-	}
+	var library queues.Library
 	var err error
-	if l.ompi, err = l.shared.types.Read(l.library, l.Memory(nil)); err == nil {
-		err, l.WorldSize = l.ompi.NoQueues, l.ompi.WorldSize()
+	switch l.isOpenMPI = l.library.Variable("ompi_mpi_communicators") != 0; {
+	case l.isOpenMPI:
+		library, err = l.shared.types.Read(l.View, l.library, workers)
+	// MPICH keeps no phase that can be found, and its objects are half made or half freed in these calls.
+	case l.library.File == nil || slices.ContainsFunc(threads, func(s *thread) bool { return s.kind == lifecycle && s.call != "MPI_Finalize" }):
+		return
+	default:
+		if library, err = l.shared.layouts.Read(l.View, l.library, workers); err == nil && slices.ContainsFunc(threads, func(s *thread) bool { return s.kind == lifecycle }) {
+			library.Queues().Phase = inspect.Finalizing
+		}
+	}
+	if err == nil {
+		l.mpi, l.state = library, library.Queues()
+		err, l.WorldSize = l.state.NoQueues, l.state.WorldSize
 	}
 	gap := inspect.Unobserved{What: "pending MPI requests", Fix: `start the job with "mpistuck run -- COMMAND"`}
 	if errors.Is(err, ompi.ErrNoTypes) {
@@ -127,11 +146,11 @@ func (l *look) publishQueues() {
 	if !l.hasQueues() {
 		return
 	}
-	l.MPI = &inspect.MPI{Phase: l.ompi.Phase, Inexact: "only the pending sends and receives can be read without the probe, and not the messages under way"}
-	omitted := l.ompi.Omitted
-	for _, q := range l.ompi.Requests {
+	l.MPI = &inspect.MPI{Phase: l.state.Phase, Inexact: "only the pending sends and receives can be read without the probe, and not the messages under way"}
+	omitted := l.state.Omitted
+	for _, q := range l.state.Requests {
 		switch {
-		case ompi.IsInternal(q.Tag):
+		case q.Internal || q.Op == inspect.Collective || q.Peer == inspect.OutsideRank && q.Waiter == 0:
 		case q.Waiter == 0 && len(l.MPI.Requests) >= mostRequests:
 			omitted++
 		default:
@@ -139,27 +158,25 @@ func (l *look) publishQueues() {
 			l.MPI.Requests = append(l.MPI.Requests, q.Request)
 		}
 	}
-	for _, m := range l.ompi.Unexpected {
-		if !ompi.IsInternal(m.Tag) {
-			l.Unexpected = append(l.Unexpected, inspect.Message{Comm: l.note(m.On), From: m.From, Tag: m.Tag, Count: m.Count})
-		}
+	for _, m := range l.state.Unexpected {
+		l.Unexpected = append(l.Unexpected, inspect.Message{Comm: l.note(m.On), From: m.From, Tag: m.Tag, Count: m.Count, Awaited: m.Awaited})
 	}
 	if omitted > 0 {
 		l.Unobserved = append(l.Unobserved, inspect.Unobserved{What: "some MPI requests and unexpected messages", Why: "there are too many to list"})
 	}
-	if l.ompi.Torn {
-		l.Unobserved = append(l.Unobserved, inspect.Unobserved{What: "part of the MPI library's matching queues", Why: "they changed while they were read, or have a form that is not known"})
+	if l.state.Partial != "" {
+		l.Unobserved = append(l.Unobserved, inspect.Unobserved{What: "part of the MPI library's matching queues", Why: l.state.Partial})
 	}
 }
 
-func identify(q *ompi.Request) requestID { return requestID{q.Address, q.Sequence} }
+func identify(q *queues.Request) requestID { return requestID{q.Address, q.Sequence} }
 
 func (t *Tracker) follow(l *look, threads []*thread) {
-	var queues *queueState
+	var current *queueState
 	if l.hasQueues() {
-		queues = &queueState{traffic: l.ompi.Traffic}
-		for i := range l.ompi.Requests {
-			queues.pending = append(queues.pending, identify(&l.ompi.Requests[i]))
+		current = &queueState{traffic: l.state.Traffic}
+		for i := range l.state.Requests {
+			current.pending = append(current.pending, identify(&l.state.Requests[i]))
 		}
 	}
 	ran := 0
@@ -174,21 +191,24 @@ func (t *Tracker) follow(l *look, threads []*thread) {
 		if tracks[s.TID] = now; before == nil {
 			continue
 		}
-		held := before.blocked && queues != nil && slices.ContainsFunc(before.requests, func(id requestID) bool { return slices.Contains(queues.pending, id) })
+		held := before.blocked && current != nil && slices.ContainsFunc(before.requests, func(id requestID) bool { return slices.Contains(current.pending, id) })
 		returned := before.returned(now, held, ran == 1)
 		if returned || now.blocked && !before.blocked {
 			now.moves++
+		} else if now.blocked && len(now.awaits) == 0 { // it was caught where its arguments cannot be had
+			now.awaits, now.comms, l.Calls[len(l.Calls)-1].Awaits = before.awaits, before.comms, before.awaits
+			maps.Copy(l.Comms, now.comms)
 		}
 		advanced, pinned, l.Moves[s.TID] = advanced || returned, pinned || held && !returned, now.moves
 	}
 	// What arrives for a rank that stays in one call is no progress of its own.
-	if queues != nil && t.queues != nil {
-		advanced = advanced || t.queues.completed(queues) || queues.traffic != t.queues.traffic && !pinned
+	if current != nil && t.queues != nil {
+		advanced = advanced || t.queues.completed(current) || current.traffic != t.queues.traffic && !pinned
 	}
 	if advanced {
 		t.advances++
 	}
-	t.threads, t.queues, l.Advances = tracks, queues, t.advances
+	t.threads, t.queues, l.Advances = tracks, current, t.advances
 }
 
 // completed reports whether a request that was pending no longer is.
@@ -235,7 +255,7 @@ func (l *look) track(s *thread, before *track) *track {
 	const recent = 0xf
 	switch {
 	case now.blocked:
-		now.fingerprint = s.fingerprint()
+		now.fingerprint, now.awaits, now.comms = s.fingerprint(), seen.Awaits, maps.Clone(l.Comms)
 		l.Calls = append(l.Calls, seen)
 	case s.inLoop || bits.OnesCount8(now.polled&recent) >= 2:
 		l.Calls = append(l.Calls, now.poll)
