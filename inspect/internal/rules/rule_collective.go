@@ -133,6 +133,13 @@ func (a *analysis) choiceAt(c *mpi.Collective, request *inspect.Request) choice 
 		if comm.Name == "" {
 			f.like = " on a " + string(comm.Kind) + " from " + comm.Origin + words.At(comm.Site)
 		}
+		// Where it was made cannot be seen, but the parts of one split have the same form.
+		if comm.Name == "" && comm.Site == (inspect.Frame{}) && len(comm.Members) > 0 {
+			f.like = fmt.Sprintf(" on a %s of %d ranks", comm.Kind, comm.Members.Len())
+			if len(comm.Members) > 1 {
+				f.like += " that are not neighbours"
+			}
+		}
 	}
 	return f
 }

@@ -30,6 +30,9 @@ func deadRanks(a *analysis) {
 	f.describe = func(f *finding) {
 		f.Summary = fmt.Sprintf("%s ended without calling MPI_Finalize.", words.Capital(words.Subject(dead, "has", "have")))
 		first := a.At(dead[0].First)
+		if !first.Observed() {
+			f.Summary = fmt.Sprintf("%s ended before mpistuck saw whether %s called MPI_Finalize.", words.Capital(words.Subject(dead, "has", "have")), words.Agree(dead, "it", "they"))
+		}
 		if neverJoined(first) {
 			f.Summary = fmt.Sprintf("%s ended, and %s never seen to call MPI_Init.", words.Capital(words.Subject(dead, "has", "have")), words.Agree(dead, "was", "were"))
 		}

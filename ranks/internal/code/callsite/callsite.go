@@ -77,7 +77,7 @@ func (c Caller) Arguments(callee uint64) Arguments {
 func (c Caller) ArgumentsOf(returnAddress uint64) Arguments {
 	found := Arguments{memory: c.Memory}
 	if code, begin := c.function(); code != nil {
-		found.registers = replay(code, begin, returnAddress, unwind.Native().AtCall(c.Frame), c.Memory)
+		found.registers, _ = replay(code, begin, returnAddress, unwind.Native().AtCall(c.Frame), c.Memory)
 	}
 	if library, at := Activation(c.Space, c.Memory, c.Frame); library.File != nil {
 		at.Address = returnAddress - 1 - library.Bias

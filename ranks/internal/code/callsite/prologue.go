@@ -39,7 +39,10 @@ func (c Caller) Received(entry uint64, frames []unwind.Frame) Arguments {
 				found.note(passed, held, binary.LittleEndian.Uint64(word[:]))
 			}
 		}
-		entry, passed = arch.Callee(c.Memory, c.Frame.PC), at.passOn(passed)
+		if entry, passed = arch.Callee(c.Memory, c.Frame.PC), at.passOn(passed); entry == 0 {
+			code, begin := c.function()
+			_, entry = replay(code, begin, c.Frame.PC, regs, c.Memory)
+		}
 	}
 	return found
 }
@@ -55,7 +58,7 @@ func (a *Arguments) note(passed map[uint64]uint64, held holding, n uint64) {
 
 // holdingsAtCall follows the jumps by which the function at entry may have handed over to the frame's.
 func (c Caller) holdingsAtCall(entry uint64, passed map[uint64]uint64, jumps int) (*holdings, map[uint64]uint64) {
-	const mostJumps = 3
+	const mostJumps = 4
 	code, begin := c.functionAt(entry)
 	if code == nil || begin != entry {
 		return nil, nil
@@ -150,12 +153,16 @@ func (f function) trace() map[uint64]*holdings {
 	for _, register := range unwind.Native().Arguments {
 		before[0].registers[register] = holding{argument, 8, int32(register)}
 	}
-	escaped := map[int32]bool{}
+	escaped, cases := map[int32]bool{}, f.cases()
 	for work := []int{0}; len(work) > 0; work = work[1:] {
 		at := work[0]
 		after := *before[at]
 		after.execute(&f[at], escaped)
-		for _, next := range f.ways(at, after.registers[regnum.AMD64_Rsp].n != -8) {
+		ways := f.successors(at)
+		if _, direct := f[at].jump(); f[at].Op == x86asm.JMP && !direct {
+			ways = cases
+		}
+		for _, next := range ways {
 			switch known := before[next]; {
 			case known == nil:
 				before[next], work = new(after), append(work, next)
@@ -178,17 +185,22 @@ func (f function) trace() map[uint64]*holdings {
 	return kept
 }
 
-// ways is successors, with a jump through a table taken to lead to any block that is not fallen into.
-func (f function) ways(at int, hasFrame bool) []int {
-	next := f.successors(at)
-	if _, direct := f[at].jump(); f[at].Op == x86asm.JMP && !direct && hasFrame {
-		for i, inst := range f[:len(f)-1] {
-			if inst.Op == x86asm.JMP || inst.Op == x86asm.RET {
-				next = append(next, i+1)
-			}
+// cases returns the blocks that nothing leads to, but a jump through a table.
+func (f function) cases() (cases []int) {
+	targets := map[uint64]bool{}
+	for i := range f {
+		if target, direct := f[i].jump(); direct {
+			targets[target] = true
 		}
 	}
-	return next
+	apart := false
+	for i, inst := range f {
+		if apart = apart && !targets[inst.begin()]; apart && inst.Op != x86asm.NOP {
+			cases, apart = append(cases, i), false
+		}
+		apart = apart || inst.Op == x86asm.JMP || inst.Op == x86asm.RET
+	}
+	return cases
 }
 
 // slot returns the stack offset that an operand names.

@@ -14,21 +14,25 @@ import (
 // longestReplay is in instructions. A dozen arguments take about 40 without optimisation.
 const longestReplay = 64
 
-// replay returns the registers as they were at a call. The frame has stood still since, so its
+// replay returns the registers as they were at a call, and where one through a pointer led, or 0. The frame has stood still since, so its
 // variables and preserved registers are what the instructions before the call left. A stretch of
 // those is replayed only if it must have been run from its start, and overwrote nothing that it read.
-func replay(code function, begin, returnAddress uint64, atCall cpu.Registers, memory cpu.Memory) cpu.Registers {
+func replay(code function, begin, returnAddress uint64, atCall cpu.Registers, memory cpu.Memory) (_ cpu.Registers, callee uint64) {
 	call, found := code.ending(returnAddress - begin)
 	if !found || code[call].Op != x86asm.CALL {
-		return cpu.Registers{}
+		return cpu.Registers{}, 0
 	}
 	for _, start := range code.entries(call) {
 		m := machine{code: code[start:call], begin: begin, atCall: atCall, memory: memory}
 		if m.run() {
-			return m.registers
+			m.code = code[start : call+1]
+			if target := m.read(code[call].Args[0]); target.known {
+				callee = target.n
+			}
+			return m.registers, callee
 		}
 	}
-	return cpu.Registers{}
+	return cpu.Registers{}, 0
 }
 
 // entries returns the instructions through which every way to a call passes, the farthest first.

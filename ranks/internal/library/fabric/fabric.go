@@ -1,5 +1,5 @@
 // Package fabric reads libfabric's tagged queues from a rank's memory. It knows the shared receive context
-// of the tcp provider, and the common one that shm, ofi_rxm and efa use since libfabric 1.19 to 2.0. Both
+// of the tcp provider, and the common one that shm, ofi_rxm and efa use in libfabric 2. Both
 // are private, so they are recognised by their shape, and each entry is checked against the queue that it is in.
 package fabric
 
@@ -55,27 +55,29 @@ func IsEndpoint(view space.View, m *space.Memory, pointer uint64) bool {
 
 // Read returns nil if the endpoint's provider keeps its queues in another way, or in the adapter.
 func Read(m *space.Memory, endpoint uint64) *Queues {
-	const endpointReach, contextReach, savedSize, peerSize = 2048, 512, 40, 56
+	const endpointReach, contextReach, savedSize, peerSize = 16 << 10, 512, 40, 56
 	q := &Queues{memory: m}
+	itemSize := func(array uint64) uint64 { return q.word(array + 8*chunks) }
+	var read func(array uint64)
+	var found uint64
 	for at := endpoint; at < endpoint+endpointReach; at += 8 {
 		context := q.word(at)
 		for array := context; q.word(context) == sharedClass && array < context+contextReach; array += 8 {
-			itemSize := func(array uint64) uint64 { return q.word(array + 8*chunks) }
 			switch second := array + arraySize; {
 			case itemSize(array) != listSize:
-				continue
-			case itemSize(second) == savedSize:
-				q.readTCP(array)
+			case itemSize(second) == savedSize && read == nil: // ofi_rxm has one of these too, beneath its own
+				read, found = q.readTCP, array
 			case itemSize(second) == listSize && itemSize(second+arraySize+3*listSize) == peerSize:
-				q.readCommon(array)
-			default:
-				continue
+				read, found = q.readCommon, array
 			}
-			slices.SortFunc(q.Posted, func(a, b Entry) int { return cmp.Compare(a.sequence, b.sequence) })
-			return q
 		}
 	}
-	return nil
+	if read == nil {
+		return nil
+	}
+	read(found)
+	slices.SortFunc(q.Posted, func(a, b Entry) int { return cmp.Compare(a.sequence, b.sequence) })
+	return q
 }
 
 func (q *Queues) word(address uint64) uint64 { return q.memory.Number(address, 8) }

@@ -81,6 +81,12 @@ func (r *Rank) slot(name string, holds func(at, word uint64) (slot uint64)) uint
 	return 0
 }
 
+func (r *Rank) forget(name string) {
+	r.layout.mutex.Lock()
+	defer r.layout.mutex.Unlock()
+	delete(r.layout.found, name)
+}
+
 var errNotStarted = errors.New("MPICH has not made its communicators, or keeps them in a form that is not known")
 
 // findLayout needs no symbol, since MPICH exports none of its state.

@@ -16,9 +16,11 @@ func isFabric(path string) bool { return strings.Contains(path, "/libfabric") }
 func (r *Rank) readShared() bool {
 	var search func(at, word uint64) uint64
 	if slices.ContainsFunc(r.requests, r.isHead) {
+		pool := r.layout.requests.at + r.library.Bias
+		first, count := r.word(pool), r.number(pool+8, 4)
 		search = func(at, word uint64) uint64 {
 			switch {
-			case !r.isRequest(word) || !r.isHead(word):
+			case !r.isRequest(word) || at-first < count*r.layout.requests.size || !r.isHead(word): // the first requests are variables too
 				return 0
 			case r.word(word+r.toComm) == 0:
 				return at - 8
@@ -27,6 +29,12 @@ func (r *Rank) readShared() bool {
 		}
 	}
 	heads := r.slot("lists", search)
+	// Only a posted request has a communicator. The search may have met one as it went from one list to the other.
+	if posted, unexpected := r.word(heads), r.word(heads+8); posted != 0 && r.word(posted+r.toComm) == 0 || unexpected != 0 && r.word(unexpected+r.toComm) != 0 {
+		r.forget("lists")
+		r.Partial = queues.Torn
+		return true
+	}
 	for i, head := range []uint64{r.word(heads), r.word(heads + 8)} {
 		list := r.list(head)
 		if heads != 0 && head != 0 && list == nil {

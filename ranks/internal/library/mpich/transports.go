@@ -3,6 +3,7 @@ package mpich
 import (
 	"fmt"
 	"math/bits"
+	"os"
 	"slices"
 
 	"mpistuck/inspect"
@@ -144,12 +145,17 @@ func (r *Rank) addFabricReceive(posted fabric.Entry) bool {
 func (r *Rank) rankAtAddress(index uint64) int {
 	if r.addresses == nil {
 		read := func(at, table uint64) uint64 {
-			if r.addresses = r.addressesIn(table); r.addresses == nil {
+			// The next variable is an array of all such tables, with this one first.
+			if r.word(r.word(at+8)) == table {
+				r.addresses = r.addressesIn(table)
+			}
+			if r.addresses == nil {
 				return 0
 			}
 			return at
 		}
-		if read(0, r.word(r.slot("addresses", read))); r.addresses == nil {
+		slot := r.slot("addresses", read)
+		if read(slot, r.word(slot)); r.addresses == nil {
 			r.addresses = map[uint64]int{}
 		}
 	}
@@ -160,8 +166,19 @@ func (r *Rank) rankAtAddress(index uint64) int {
 }
 
 func (r *Rank) addressesIn(table uint64) map[uint64]int {
-	const toSize, toEntries, largestEntry = 8, 16, 4096
-	for stride := uint64(16); table%8 == 0 && r.int(table+toSize) == r.WorldSize && stride <= largestEntry; stride += 8 {
+	toSize, toEntries := uint64(0), uint64(8)
+	if r.version() < version(4, 1) {
+		toSize, toEntries = 8, 16
+	} else if r.version() < version(5, 0) {
+		toSize = 4
+	}
+	// The size of an entry follows from that of glibc's block, which is rounded up to a page if it is mapped.
+	const isMapped = 2
+	block, slack, size := r.word(table-8), uint64(32), uint64(r.WorldSize)
+	if block&isMapped != 0 {
+		slack += uint64(os.Getpagesize())
+	}
+	for stride := (block&^7 - toEntries) / size &^ 7; r.int(table+toSize) == r.WorldSize && stride > 0 && stride*size+toEntries+slack >= block&^7; stride -= 8 {
 		ranks := map[uint64]int{}
 		for rank := 0; rank < r.WorldSize && len(ranks) == rank; rank++ {
 			if index := r.word(table + toEntries + uint64(rank)*stride); index < uint64(r.WorldSize) {

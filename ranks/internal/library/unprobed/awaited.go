@@ -89,7 +89,11 @@ func (l *look) describe(s *thread, requests []*queues.Request) []inspect.Awaited
 		return []inspect.Awaited{l.describeCollective(s, internal)}
 	}
 	// Only ob1 has every request in full. Elsewhere the arguments tell more, and the queues tell what is left to do.
-	if named := l.describeMessages(s); len(named) > 0 && (len(awaits) == 0 || slices.ContainsFunc(awaits, unaddressed) || l.callers > 1 && len(awaits) > len(named)) {
+	if named := l.describeMessages(s); len(named) > 0 && (len(awaits) == 0 || slices.ContainsFunc(awaits, func(a inspect.Awaited) bool {
+		return !slices.ContainsFunc(named, func(n inspect.Awaited) bool {
+			return n.Op == a.Op && n.Comm == a.Comm && (a.Matched || n.Peer == a.Peer && n.Tag == a.Tag)
+		})
+	})) {
 		return named
 	}
 	for _, q := range requests {
