@@ -55,27 +55,42 @@ func findBuildID(notes []byte) (id []byte, offset uint64) {
 // FindDebug returns the separate debug file of an object, or nil. The object has that path for a
 // process whose root folder we see at root.
 func (o *Object) FindDebug(root, file string) *Object {
-	if o.Section(".debug_info") != nil {
+	if o.root, o.path = root, file; o.Section(".debug_info") != nil {
 		return nil
 	}
 	id, _ := o.BuildID()
-	var candidates []string
-	if name := hex.EncodeToString(id); name != "" {
-		byID := path.Join(systemDebugFolder, ".build-id", name[:2], name[2:]+".debug")
-		candidates = append(candidates, root+byID, byID)
-	}
+	candidates := byBuildID(root, id)
 	link, checksum := o.debugLink()
 	if folder := path.Dir(file); link != "" {
 		for _, place := range []string{folder, folder + "/.debug", systemDebugFolder + folder} {
-			candidates = append(candidates, root+path.Join(place, link))
+			if candidate := path.Join(place, link); candidate != file {
+				candidates = append(candidates, root+candidate)
+			}
 		}
 	}
-	for _, candidate := range candidates {
-		if root+file == candidate {
-			continue
-		}
-		if found, err := Open(candidate); err == nil {
-			if found.matches(id, checksum) {
+	found := firstMatch(candidates, func(other *Object) bool { return other.matches(id, checksum) })
+	if found == nil {
+		found = download(id)
+	}
+	if found != nil && strings.HasPrefix(found.path, root) {
+		found.root, found.path = root, found.path[len(root):]
+	}
+	return found
+}
+
+func byBuildID(root string, id []byte) []string {
+	name := hex.EncodeToString(id)
+	if name == "" {
+		return nil
+	}
+	file := path.Join(systemDebugFolder, ".build-id", name[:2], name[2:]+".debug")
+	return []string{root + file, file}
+}
+
+func firstMatch(files []string, matches func(*Object) bool) *Object {
+	for _, file := range files {
+		if found, err := Open(file); err == nil {
+			if matches(found) {
 				return found
 			}
 			found.Close()

@@ -22,6 +22,8 @@ import (
 type Object struct {
 	*elf.File
 	disk *os.File // nil for a copy
+	// The file has that path for a process whose root folder we see at root.
+	root, path string
 }
 
 // Open opens a regular file. The path comes from a rank, and merely opening a device or a FIFO can
@@ -45,7 +47,7 @@ func Open(path string) (*Object, error) {
 		_ = disk.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	object.disk = disk
+	object.disk, object.path = disk, path
 	return object, nil
 }
 
@@ -142,6 +144,9 @@ func (f *File) load() {
 	}
 	f.loaded = true
 	survive(func() { f.functions = readSymbols(f.object, f.debug) })
+	if f.debug == nil && f.object.Section(".gnu_debugdata") != nil {
+		survive(func() { f.functions = f.functions.withMiniDebugInfo(f.object) })
+	}
 	for _, object := range []*Object{f.object, f.debug} {
 		if object != nil && f.source == nil && worthReading(f.path, object) {
 			f.source = openSource(object)

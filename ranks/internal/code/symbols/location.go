@@ -45,6 +45,7 @@ func (f *File) inFunction(at Activation, read func(*scope, []body)) {
 		if s.unit == nil {
 			return
 		}
+		s.source = s.unit.source
 		var bodies []body
 		for _, b := range s.unit.bodies {
 			if slices.ContainsFunc(b.spans, func(s span) bool { return s.holds(at.Address) }) {

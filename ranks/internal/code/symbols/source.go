@@ -39,6 +39,10 @@ type sourceInfo struct {
 	object   *Object
 	sections map[string][]byte
 	types    map[dwarf.Offset]godwarf.Type
+
+	companions   []*sourceInfo
+	common       *sourceInfo
+	sharedSought bool
 }
 
 type unitSpan struct {
@@ -54,15 +58,7 @@ func (s span) holds(address uint64) bool { return s[0] <= address && address < s
 func openSource(object *Object) *sourceInfo {
 	s := &sourceInfo{object: object, sections: map[string][]byte{}}
 	survive(func() {
-		section := s.lazy
-		data, err := dwarf.New(section("abbrev"), nil, nil, section("info"), section("line"), nil, section("ranges"), section("str"))
-		if err != nil {
-			return
-		}
-		for _, name := range []string{"addr", "line_str", "str_offsets", "rnglists"} {
-			_ = data.AddSection(".debug_"+name, section(name))
-		}
-		s.data = data
+		s.parse("", nil)
 		s.indexUnits()
 	})
 	if len(s.spans) == 0 {
@@ -70,6 +66,21 @@ func openSource(object *Object) *sourceInfo {
 		return nil
 	}
 	return s
+}
+
+// parse takes the sections with a suffix, but for those that are given.
+func (s *sourceInfo) parse(suffix string, given map[string][]byte) {
+	section := func(name string) []byte {
+		if data, is := given[name]; is {
+			return data
+		}
+		return s.lazy(name + suffix)
+	}
+	if s.data, _ = dwarf.New(section("abbrev"), nil, nil, section("info"), section("line"), nil, section("ranges"), section("str")); s.data != nil {
+		for _, name := range []string{"addr", "line_str", "str_offsets", "rnglists"} {
+			_ = s.data.AddSection(".debug_"+name, section(name))
+		}
+	}
 }
 
 // lazy returns a section by its name without ".debug_".
@@ -112,6 +123,10 @@ func (s *sourceInfo) close() {
 	for _, data := range s.mapped {
 		_ = unix.Munmap(data)
 	}
+	for _, companion := range s.companions {
+		companion.close()
+		companion.object.Close()
+	}
 }
 
 func (s *sourceInfo) indexUnits() {
@@ -120,7 +135,7 @@ func (s *sourceInfo) indexUnits() {
 		if entry == nil || err != nil {
 			return
 		}
-		u := &unit{data: s.data, root: entry}
+		u := &unit{source: s, data: s.data, root: entry}
 		for _, r := range codeSpans(s.data, entry) {
 			s.spans = append(s.spans, unitSpan{r, u})
 		}

@@ -12,6 +12,7 @@ import (
 
 // unit is one compilation unit.
 type unit struct {
+	source  *sourceInfo // that has its functions
 	data    *dwarf.Data
 	root    *dwarf.Entry
 	decoded bool
@@ -43,9 +44,12 @@ func (u *unit) decode() {
 		return
 	}
 	u.decoded = true
+	u.readLines()
+	if split, root := u.source.split(u.root); root != nil {
+		u.source, u.data, u.root = split, split.data, root
+	}
 	language, _ := u.root.Val(dwarf.AttrLanguage).(int64)
 	u.fortran = slices.Contains([]int64{0x07, 0x08, 0x0e, 0x22, 0x23, 0x2d}, language) // 77 to 2018
-	u.readLines()
 	u.readBodies()
 }
 
@@ -54,7 +58,7 @@ func (u *unit) readLines() {
 	if reader == nil || err != nil {
 		return
 	}
-	folder, _ := u.root.Val(dwarf.AttrCompDir).(string)
+	folder := u.source.text(u.root, dwarf.AttrCompDir)
 	paths := map[*dwarf.LineFile]string{nil: ""}
 	fullPath := func(file *dwarf.LineFile) string {
 		if _, known := paths[file]; !known {
@@ -101,7 +105,7 @@ func (u *unit) readBodies() {
 		case 0:
 			scopes = scopes[:len(scopes)-1]
 		case dwarf.TagNamespace, dwarf.TagModule, dwarf.TagClassType, dwarf.TagStructType, dwarf.TagUnionType:
-			if name, ok := entry.Val(dwarf.AttrName).(string); ok {
+			if name := u.source.text(entry, dwarf.AttrName); name != "" {
 				scope += name + "::"
 			} else if entry.Tag == dwarf.TagNamespace {
 				scope += "(anonymous namespace)::"
@@ -179,23 +183,17 @@ func (u *unit) frames(address uint64) []inspect.Frame {
 // name follows a function's references to the entry that names it.
 func (u *unit) name(entry *dwarf.Entry) string {
 	const maxReferences = 8
-	plain := ""
-	for range maxReferences {
-		if symbol, ok := entry.Val(dwarf.AttrLinkageName).(string); ok && !isFortranMain(symbol) {
+	plain, in := "", u.source
+	for i := 0; i < maxReferences && entry != nil; i++ {
+		if symbol := in.text(entry, dwarf.AttrLinkageName); symbol != "" && !isFortranMain(symbol) {
 			return readable(symbol, u.fortran)
 		}
-		if name, ok := entry.Val(dwarf.AttrName).(string); ok {
+		if name := in.text(entry, dwarf.AttrName); name != "" && in == u.source {
 			plain = u.scopes[entry.Offset] + name
+		} else if name != "" {
+			plain = name
 		}
-		origin, ok := cmp.Or(entry.Val(dwarf.AttrAbstractOrigin), entry.Val(dwarf.AttrSpecification)).(dwarf.Offset)
-		if !ok {
-			break
-		}
-		reader := u.data.Reader()
-		reader.Seek(origin)
-		if entry, _ = reader.Next(); entry == nil {
-			break
-		}
+		in, entry = in.follow(entry, dwarf.AttrAbstractOrigin, dwarf.AttrSpecification)
 	}
 	return plain
 }

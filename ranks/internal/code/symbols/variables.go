@@ -51,22 +51,20 @@ func (s *scope) variablesOf(function *dwarf.Entry) []inspect.Variable {
 }
 
 func (s *scope) variable(entry *dwarf.Entry) (v inspect.Variable, simple bool) {
-	declared := entry
-	if origin, inlined := entry.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset); inlined {
-		reader := s.unit.data.Reader()
-		reader.Seek(origin)
-		if declared, _ = reader.Next(); declared == nil {
+	in, declared := s.unit.source, entry
+	if entry.Val(dwarf.AttrAbstractOrigin) != nil {
+		if in, declared = in.follow(entry, dwarf.AttrAbstractOrigin); declared == nil {
 			return v, false
 		}
 	}
-	v.Name, _ = declared.Val(dwarf.AttrName).(string)
-	offset, typed := declared.Val(dwarf.AttrType).(dwarf.Offset)
+	v.Name = in.text(declared, dwarf.AttrName)
+	typed, offset := in.refer(declared, dwarf.AttrType)
 	// Fortran's parameters, of which mpif.h has hundreds, are variables with a value and no place.
 	constant := s.unit.fortran && entry.Val(dwarf.AttrConstValue) != nil && entry.Tag == dwarf.TagVariable && strings.HasPrefix(v.Name, "mpi")
-	if v.Name == "" || !typed || constant || declared.Val(dwarf.AttrArtificial) == true || declared.Val(dwarf.AttrDeclaration) == true {
+	if v.Name == "" || typed == nil || constant || declared.Val(dwarf.AttrArtificial) == true || declared.Val(dwarf.AttrDeclaration) == true {
 		return v, false
 	}
-	t := s.source.typeAt(offset)
+	t := typed.typeAt(offset)
 	if t == nil || !isSimple(t, 0) {
 		return v, false
 	}

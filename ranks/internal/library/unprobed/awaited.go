@@ -85,7 +85,9 @@ func (l *look) describe(s *thread, requests []*queues.Request) []inspect.Awaited
 		}
 	}
 	unaddressed := func(a inspect.Awaited) bool { return a.Peer == inspect.OutsideRank }
-	if s.kind == collective {
+	if exchange := l.describeLeader(s); exchange != nil {
+		return exchange
+	} else if s.kind == collective {
 		return []inspect.Awaited{l.describeCollective(s, internal)}
 	}
 	// Only ob1 has every request in full. Elsewhere the arguments tell more, and the queues tell what is left to do.
@@ -112,12 +114,26 @@ func (l *look) describe(s *thread, requests []*queues.Request) []inspect.Awaited
 	case slices.ContainsFunc(awaits, func(a inspect.Awaited) bool { return a.Op == inspect.Collective }):
 	case len(internal) > 0:
 		return append(awaits, l.describeCollective(s, internal))
-	case len(awaits) == 0 && len(s.messages) == 1 && s.messages[0].op == inspect.Send:
+	case len(awaits) == 0 && (len(s.messages) == 1 && s.messages[0].op == inspect.Send || strings.HasPrefix(s.call, "MPI_Buffer_detach")):
 		send := queues.Unaddressed(inspect.Send, l.commOf(s), 0)
 		send.Call, send.Site, send.Waiter, send.Comm = s.call, s.site, s.TID, l.note(send.On)
 		return []inspect.Awaited{{Request: send.Request}}
 	}
 	return awaits
+}
+
+// describeLeader is for the rank of MPI_Intercomm_create that exchanges messages with the other group's.
+func (l *look) describeLeader(s *thread) []inspect.Awaited {
+	if s.call != "MPI_Intercomm_create" {
+		return nil
+	}
+	local := l.commOf(s)
+	if leader, known := s.integer(2); !known || local == nil || local.WorldRank(leader) != l.rank {
+		return nil
+	}
+	asLeader := *s
+	asLeader.comm, asLeader.messages = 3, []message{{inspect.Recv, 4, 5}}
+	return l.describeMessages(&asLeader)
 }
 
 func (l *look) describeCollective(s *thread, internal []*queues.Request) inspect.Awaited {

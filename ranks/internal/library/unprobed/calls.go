@@ -57,10 +57,10 @@ func init() {
 	add("Waitany Waitsome", signature{kind: waitAny, requests: 2})
 	add("Init Init_thread Finalize", signature{kind: lifecycle})
 	add(`Win_lock Win_lock_all Win_unlock Win_unlock_all Win_flush Win_flush_all Win_flush_local Win_flush_local_all
-		Win_start Win_complete Win_wait Comm_accept Comm_connect Comm_join Comm_create_group Intercomm_create`, signature{kind: oneSided})
+		Win_start Win_complete Win_wait Comm_accept Comm_connect Comm_join Comm_create_group`, signature{kind: oneSided})
 	for names, at := range map[string][2]int{
 		`Barrier Comm_dup Comm_dup_with_info Comm_split Comm_split_type Comm_create Cart_create Cart_sub Graph_create
-			Dist_graph_create Dist_graph_create_adjacent Intercomm_merge File_open`: {1, 0},
+			Dist_graph_create Dist_graph_create_adjacent Intercomm_create Intercomm_merge File_open`: {1, 0},
 		"Win_allocate Win_allocate_shared": {4, 0}, "Win_create": {5, 0}, "Win_create_dynamic": {2, 0},
 		"Bcast": {5, 4}, "Reduce": {7, 6}, "Gather Scatter": {8, 7}, "Gatherv Scatterv": {9, 8},
 		"Allreduce Reduce_scatter Reduce_scatter_block Scan Exscan": {6, 0},

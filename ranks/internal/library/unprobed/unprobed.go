@@ -68,30 +68,30 @@ type Reading struct {
 // Sample is a rank as the sampler saw it.
 type Sample struct {
 	space.View
-	Threads   []inspect.Thread
-	Stacks    map[inspect.StackID]inspect.Stack
-	WorldSize int
+	Threads         []inspect.Thread
+	Stacks          map[inspect.StackID]inspect.Stack
+	Rank, WorldSize int
 }
 
 // look is the work on one sample.
 type look struct {
 	space.View
 	Reading
-	shared    *Shared
-	stacks    map[inspect.StackID]inspect.Stack
-	size      int
-	library   space.Library
-	isOpenMPI bool
-	mpi       queues.Library // nil if it cannot be read
-	state     *queues.State
-	callers   int // threads in MPI calls
+	shared     *Shared
+	stacks     map[inspect.StackID]inspect.Stack
+	rank, size int
+	library    space.Library
+	isOpenMPI  bool
+	mpi        queues.Library // nil if it cannot be read
+	state      *queues.State
+	callers    int // threads in MPI calls
 }
 
 func (l *look) hasQueues() bool { return l.mpi != nil && l.state.NoQueues == nil }
 
 // Read takes in the next sample.
 func (t *Tracker) Read(shared *Shared, s Sample) Reading {
-	l := &look{View: s.View, shared: shared, stacks: s.Stacks, size: max(s.WorldSize, 1)}
+	l := &look{View: s.View, shared: shared, stacks: s.Stacks, rank: s.Rank, size: max(s.WorldSize, 1)}
 	l.Moves, l.Comms = map[int]uint64{}, map[inspect.CommID]inspect.Comm{}
 	var threads []*thread
 	for i := range s.Threads {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ import (
 	"mpistuck/ranks/internal/node/sampler"
 	"mpistuck/ranks/internal/proc/task"
 )
+
+// ignoresProbe reads ranks as if they had none, to hold one way of reading against the other.
+var ignoresProbe = os.Getenv("MPISTUCK_IGNORE_PROBE") == "1"
 
 // member is the process of one rank.
 type member struct {
@@ -92,7 +96,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	interpreter := m.readPython(ctx, &r, full)
 	r.stacks = n.stacks.withoutProbeFrames(r.Threads, process.Stacks)
 	r.Probed = m.segment != nil || slices.ContainsFunc(process.Libraries, func(file string) bool { return strings.HasPrefix(path.Base(file), probe.LibraryName) })
-	if m.segment == nil && (r.Probed || len(process.Libraries) == 0) {
+	if r.Probed = r.Probed && !ignoresProbe; !ignoresProbe && m.segment == nil && (r.Probed || len(process.Libraries) == 0) {
 		m.segment, _ = probe.Open(m.pid)
 		r.Probed = r.Probed || m.segment != nil
 	}

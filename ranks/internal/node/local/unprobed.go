@@ -16,7 +16,7 @@ import (
 // standIn gives a rank without the probe what samples and its MPI library's memory tell.
 func (n *Node) standIn(ctx context.Context, m *member, r *reading) {
 	n.mutex.Lock()
-	sample := unprobed.Sample{Threads: slices.Clone(r.Threads), Stacks: maps.Clone(r.stacks), WorldSize: cmp.Or(m.start.World.Size, n.job.Size)}
+	sample := unprobed.Sample{Threads: slices.Clone(r.Threads), Stacks: maps.Clone(r.stacks), Rank: m.rank - m.start.World.First, WorldSize: cmp.Or(m.start.World.Size, n.job.Size)}
 	n.mutex.Unlock()
 	found, err := sampler.Examine(ctx, m.process, func(view space.View) unprobed.Reading {
 		sample.View = view
