@@ -20,6 +20,14 @@ func deadRanks(a *analysis) {
 	needed := a.Select(func(r *waits.Rank) bool {
 		return !r.Dead() && !r.Finished() && (waiters.Contains(r.Number) || !r.Observed() && inCommunication(r))
 	})
+	// One that has left a wrong message behind has more likely finished than died.
+	for r := range a.Among(needed) {
+		for _, c := range callsOf(r) {
+			if _, stray := a.strayFor(c); stray != nil && len(surely) == 0 && hasVanished(a.At(stray.From)) {
+				return
+			}
+		}
+	}
 	if len(dead) == 0 || len(surely) == 0 && len(needed) == 0 {
 		return
 	}
@@ -48,3 +56,6 @@ func deadRanks(a *analysis) {
 }
 
 func neverJoined(r *waits.Rank) bool { return r.Phase == inspect.NotStarted }
+
+// hasVanished reports whether a rank ended before it was seen.
+func hasVanished(r *waits.Rank) bool { return r.Dead() && !r.Observed() }

@@ -45,7 +45,7 @@ func (a *analysis) isStray(c *mpi.Call, wanted *inspect.Request, b *mpi.Backlog)
 	receiver, sender := c.Rank, a.At(b.From)
 	usual := wanted.Tag != inspect.AnyTag && c.IsRoutine(receiver.Number, mpi.Envelope{Comm: wanted.Comm, From: b.From, Tag: wanted.Tag})
 	switch {
-	case sender.Finished():
+	case sender.Finished() || hasVanished(sender):
 		return receiver.Party.Doomed()
 	case sender.Cycle != 0 && sender.Cycle == receiver.Cycle:
 		return !usual || !c.IsRoutine(receiver.Number, b.Envelope)

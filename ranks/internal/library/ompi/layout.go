@@ -19,7 +19,7 @@ var wanted = strings.Fields(`
 	ompi_communicator_t ompi_communicator_t.c_name ompi_communicator_t.c_contextid
 	ompi_communicator_t.c_local_group ompi_communicator_t.c_remote_group ompi_communicator_t.c_f_to_c_index
 	ompi_communicator_t.c_pml_comm
-	ompi_request_t.req_type ompi_request_t.req_mpi_object ompi_request_t.req_state ompi_request_t.req_complete ompi_request_t.req_status.MPI_SOURCE
+	ompi_request_t ompi_request_t.req_type ompi_request_t.req_mpi_object ompi_request_t.req_state ompi_request_t.req_complete ompi_request_t.req_status.MPI_SOURCE
 	mca_pml_base_request_t.req_type mca_pml_base_request_t.req_comm mca_pml_base_request_t.req_datatype
 	mca_pml_base_request_t.req_count mca_pml_base_request_t.req_peer mca_pml_base_request_t.req_tag
 	mca_pml_base_request_t.req_sequence mca_pml_base_recv_request_t

@@ -61,6 +61,9 @@ func (r *Rank) Pending(array uint64, i int) (*queues.Request, bool) {
 	if !r.is(request, "ompi_request_t.req_state", "OMPI_REQUEST_ACTIVE") || r.get(request, "ompi_request_t.req_complete") == completed {
 		return nil, true
 	}
+	if r.classOf(request).name == "mca_pml_ucx_persistent_request_t" { // it points at the one that carries it out
+		request = r.word(request + r.Members["ompi_request_t"].Size)
+	}
 	on := r.commAt(r.get(request, "ompi_request_t.req_mpi_object"))
 	if r.is(request, "ompi_request_t.req_type", "OMPI_REQUEST_COLL") && on != nil {
 		return new(queues.Unaddressed(inspect.Collective, on, request)), true

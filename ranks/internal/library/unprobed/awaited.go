@@ -40,6 +40,9 @@ func (l *look) awaited(s *thread) []*queues.Request {
 			return found
 		}
 	}
+	if s.kind == waitAll && s.requests == 1 && len(candidates) > 1 { // it is for one of them
+		return nil
+	}
 	return candidates
 }
 
