@@ -23,12 +23,13 @@ demo: build ## Start a real deadlocked MPI job and open the live view on it
 quick: ## Run the tests that start no job, in seconds
 	go test -short ./...
 
-# The guest takes a whole core. Ranks that share the other crawl, so those tests come afterwards.
+# The guest takes a whole core. Ranks that share the other crawl, so those tests come afterwards. The last measure shares of time, and run alone.
 test: ## Run all tests: real MPI jobs, the Soft-RoCE guest, Slurm, ssh and tmux
 	fixtures/lab/install-packages test
 	CGO_ENABLED=1 $(TEST) -race -short $$(go list ./... | grep -v /fixtures/)
 	$(TEST) ./fixtures/guest ./fixtures/install ./fixtures/yama $$(go list ./... | grep -v /fixtures/)
-	$(TEST) $$(go list ./fixtures/... | grep -Ev '/(guest|install|yama)$$')
+	$(TEST) $$(go list ./fixtures/... | grep -Ev '/(guest|install|yama|pace)$$')
+	$(TEST) ./fixtures/pace
 
 test-conda: ## Run the MPI programs under conda-forge's Open MPI 5, MPICH 5 and MVAPICH
 	fixtures/lab/install-packages test

@@ -6,6 +6,18 @@ type Diagnosis struct {
 	Findings []Finding // the root cause first
 	Waits    []Wait    // the wait-for graph
 	Waiting  RankSet   // the ranks that waited through the window
+	Stages   []Stage   // of a job that stands still, the least advanced first; nil where nothing tells them apart
+}
+
+// Stage is the ranks at one place that have come equally far.
+type Stage struct {
+	Ranks RankSet
+	Position
+	// Collectives counts those on the whole job, and Messages those to a rank's busiest peer. They are -1 without the probe.
+	Collectives, Messages int64
+	// Iteration is the least value among them of the variable Counter, if they have one that is named like a loop's.
+	Counter   string
+	Iteration int64
 }
 
 // Verdict is the one-word answer.
@@ -83,6 +95,8 @@ const (
 	RankCrashed           Kind = "rank-crashed"
 	LauncherBlocked       Kind = "launcher-blocked"
 	LibraryStall          Kind = "library-stall"
+	SlowRank              Kind = "slow-rank"
+	Livelock              Kind = "livelock"
 	// RankUnreachable is a wait for ranks that were not seen.
 	RankUnreachable Kind = "rank-unreachable"
 )

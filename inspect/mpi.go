@@ -3,6 +3,7 @@ package inspect
 import (
 	"cmp"
 	"strconv"
+	"time"
 )
 
 // MPI is what the probe knows of a rank's use of MPI. All ranks in it are world ranks.
@@ -207,7 +208,8 @@ type CollectiveCall struct {
 	Root  int
 	Bytes int64 // -1 where ranks may rightly differ
 	Site  Frame
-	Stack StackID // from which it was called
+	Stack StackID       // from which it was called
+	After time.Duration // since the one before it in Recent, to a tenth of a second
 }
 
 // Channel is one rank's half of the ledger for one peer on one communicator. The sender's Sent less

@@ -19,6 +19,8 @@ type Process struct {
 	Pipes []Pipe
 	// GIL is the thread that holds Python's global lock, or 0.
 	GIL int
+	// Transferred counts the bytes that it has read and written. It is 0 while the rank waits in MPI for another.
+	Transferred uint64
 	// These are read for the threads that stand still. GPUs are the devices that it has open.
 	Links      []Link
 	Neighbours []Neighbour

@@ -77,6 +77,7 @@ type Rank struct {
 	MPI        *MPI
 	Verbs      *Verbs
 	Process    *Process
+	Profile    *Profile
 	Unobserved []Unobserved
 	Trend      Trend
 }
@@ -138,6 +139,9 @@ func (s *Snapshot) StacksInUse() iter.Seq[StackID] {
 				use(s.Ranks[i].Threads[j].Stack)
 			}
 			s.Ranks[i].MPI.eachStack(use)
+			for j := 0; s.Ranks[i].Profile != nil && j < len(s.Ranks[i].Profile.Places); j++ {
+				use(s.Ranks[i].Profile.Places[j].Stack)
+			}
 			for j := 0; s.Ranks[i].Process != nil && j < len(s.Ranks[i].Process.Neighbours); j++ {
 				use(s.Ranks[i].Process.Neighbours[j].Thread.Stack)
 			}

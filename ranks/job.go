@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/logs"
@@ -36,6 +38,7 @@ type Job struct {
 	target  Target
 	actor   actorState
 	journal journal
+	profile atomic.Int64 // a time.Duration
 
 	mutex sync.Mutex // held for a whole round, so that rounds never overlap
 	last  *inspect.Snapshot
@@ -82,7 +85,7 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	lap := logs.Laps("detail", detail)
-	s := j.reach.Sample(ctx, local.Request{Detail: detail, Record: j.journal.recording()})
+	s := j.reach.Sample(ctx, j.request(detail))
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -99,6 +102,14 @@ func (j *Job) Sample(ctx context.Context, detail inspect.RankSet) (*inspect.Snap
 	j.journal.add(s)
 	j.last = s
 	return s.Claim(j.target.Own, j.target.Library), nil
+}
+
+// Profile has the ranks sampled lightly between the rounds, from the next one on. Each rank that moves then has
+// a profile of the last span. A span of 0 turns that off.
+func (j *Job) Profile(span time.Duration) { j.profile.Store(int64(span)) }
+
+func (j *Job) request(detail inspect.RankSet) local.Request {
+	return local.Request{Detail: detail, Record: j.journal.recording(), Profile: time.Duration(j.profile.Load())}
 }
 
 // commandOn returns the command that runs another on a rank's host, in the user's terminal.

@@ -10,7 +10,6 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/diagnose"
-	"mpistuck/ranks/internal/node/local"
 	"mpistuck/ranks/internal/node/order"
 )
 
@@ -72,7 +71,7 @@ func (w *aftermath) sample(ctx context.Context, after time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	request := local.Request{Record: w.job.journal.recording()}
+	request := w.job.request(nil)
 	if w.ranks.Len() <= mostDetailed {
 		request.Detail = w.ranks
 	}

@@ -41,5 +41,8 @@ func Diagnose(s *inspect.Snapshot) inspect.Diagnosis {
 	default:
 		d.Verdict = inspect.Progressing
 	}
+	if d.Verdict != inspect.Progressing && len(d.Waiting) > 0 {
+		d.Stages = rules.Stages(job)
+	}
 	return d
 }

@@ -21,11 +21,11 @@ type supervisionFlags struct {
 func addSupervisionFlags(c *cobra.Command) supervisionFlags {
 	f := supervisionFlags{addRecordFlags(c), addWatchdogFlags(c), addOwnerFlags(c)}
 	c.Flags().StringVar(&f.record.path, "record", "", "record the job into this `FILE`")
-	c.Flags().DurationVar(&f.watchdog.limit, "watchdog", 0, "report when the job is proven stuck, or has made no progress for this long")
+	c.Flags().Var(&f.watchdog.limit, "watchdog", "report when the job is proven stuck, or has made no progress for this long; auto learns how long")
 	return f
 }
 
-func (f supervisionFlags) wanted() bool { return f.record.path != "" || f.watchdog.limit > 0 }
+func (f supervisionFlags) wanted() bool { return f.record.path != "" || f.watchdog.limit != 0 }
 
 func (f supervisionFlags) check(c *cobra.Command) error {
 	given := c.Flags().Changed
@@ -53,7 +53,7 @@ func (f supervisionFlags) check(c *cobra.Command) error {
 func supervise(c *cobra.Command, command launch.Command, flags supervisionFlags) (err error) {
 	s := &watchdog.Supervisor{Output: c.ErrOrStderr(), Note: noter(c), Interval: flags.record.interval, Events: !flags.record.noEvents,
 		Own: flags.owners.own, Library: flags.owners.library}
-	if flags.watchdog.limit > 0 {
+	if flags.watchdog.limit != 0 {
 		s.Options = flags.watchdog.options()
 	}
 	if flags.record.path != "" {

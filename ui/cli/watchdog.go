@@ -22,12 +22,29 @@ the whole of that time, and exits with status 113.`
 
 // watchdogFlags say when a watchdog reports, and what it does then.
 type watchdogFlags struct {
-	limit       time.Duration
+	limit       limitFlag
 	onStuck     *choiceFlag
 	command     string
 	endUnproven bool
 	status      int
 	folder      string
+}
+
+// limitFlag is a duration, or "auto". One below zero counts as none.
+type limitFlag time.Duration
+
+func (l *limitFlag) Type() string { return "duration" }
+
+func (l *limitFlag) String() string {
+	return cmp.Or(map[time.Duration]string{0: "0", watchdog.Auto: "auto"}[time.Duration(*l)], time.Duration(*l).String())
+}
+
+func (l *limitFlag) Set(text string) error {
+	limit, err := time.ParseDuration(text)
+	if *l = limitFlag(max(limit, 0)); text == "auto" {
+		*l, err = limitFlag(watchdog.Auto), nil
+	}
+	return err
 }
 
 var watchdogFlagNames = []string{"on-stuck", "on-stuck-run", "end-unproven", "exit-status", "report-dir"}
@@ -41,10 +58,12 @@ func addWatchdogFlags(c *cobra.Command) *watchdogFlags {
 	return f
 }
 
-func (f *watchdogFlags) check(limitFlag string) error {
+func (f *watchdogFlags) check(name string) error {
 	switch {
-	case f.limit <= 0:
-		return usageError("--%s takes how long the job may go without progress, such as 10m", limitFlag)
+	case f.limit == limitFlag(watchdog.Auto) && f.endUnproven:
+		return usageError("--%s auto ends a job only on a proof, so give a duration with --end-unproven", name)
+	case f.limit == 0:
+		return usageError("--%s takes how long the job may go without progress, such as 10m, or auto", name)
 	case f.endUnproven && f.onStuck.value != "end":
 		return usageError("--end-unproven widens \"--on-stuck end\", so give that too")
 	case f.status < 0 || f.status > 255:
@@ -60,11 +79,14 @@ func (f *watchdogFlags) check(limitFlag string) error {
 
 // interval is short enough for the limit, and long enough to be left on.
 func (f *watchdogFlags) interval() time.Duration {
-	return min(max(f.limit/10, 200*time.Millisecond), 5*time.Second)
+	if f.limit == limitFlag(watchdog.Auto) {
+		return time.Second
+	}
+	return min(max(time.Duration(f.limit)/10, 200*time.Millisecond), 5*time.Second)
 }
 
 func (f *watchdogFlags) options() *watchdog.Options {
-	return &watchdog.Options{Limit: f.limit, End: f.onStuck.value == "end", EndUnproven: f.endUnproven, Command: f.command, Folder: f.folder}
+	return &watchdog.Options{Limit: time.Duration(f.limit), End: f.onStuck.value == "end", EndUnproven: f.endUnproven, Command: f.command, Folder: f.folder}
 }
 
 func watchdogCommand() *cobra.Command {
@@ -76,7 +98,8 @@ func watchdogCommand() *cobra.Command {
 	}
 	target := addTargetFlags(c)
 	flags := addWatchdogFlags(c)
-	c.Flags().DurationVar(&flags.limit, "after", 10*time.Minute, "report when the job has made no progress for this long")
+	flags.limit = limitFlag(10 * time.Minute)
+	c.Flags().Var(&flags.limit, "after", "report when the job has made no progress for this long, or with auto, for far longer than ever before")
 	interval := c.Flags().Duration("interval", 0, "the time between samples (default a tenth of --after, from 200ms to 5s)")
 	c.RunE = func(c *cobra.Command, args []string) error {
 		if !c.Flags().Changed("interval") {

@@ -62,7 +62,7 @@ func stragglers(a *analysis) {
 		if ranks := inspect.NewRankSet(matched...); len(ranks) > 0 {
 			f.say("%s no matching call. MPI may move the data only once %s it.", words.Capital(words.Subject(ranks, "lacks", "lack")), words.Subject(culprits, "drives", "drive"))
 		}
-		f.Advice = "It may only be slow. Look again later: if its stack has not moved, read the code there for an endless loop or a wait on a file, a pipe or a lock."
+		f.Advice = "It may only be slow. Look again later, with a --window of several steps: if its stack has not moved, read the code there for an endless loop or a wait on a file, a pipe or a lock."
 		if cause, shared := a.sharedCause(culprits); shared && first.Worker == nil {
 			f.Summary = fmt.Sprintf("%s for %s.", words.Capital(words.Subject(f.affected, "waits", "wait")), culprits.Phrase())
 			a.lead(f, first, leadOf(first), cause)

@@ -39,6 +39,8 @@ var rules = []func(*analysis){
 	deadlocks,
 	unreachableRanks,
 	undrivenMessages,
+	livelocks,
+	slowRanks,
 	stragglers,
 	libraryStalls,
 	transportStalls,

@@ -23,6 +23,9 @@ import (
 // Suffix ends the name of a trace.
 const Suffix = ".trace"
 
+// ProfileSpan is how far back the profiles of a live view or a recording reach.
+const ProfileSpan = 8 * time.Second
+
 // DefaultMaxSize bounds a trace, unless the user says otherwise.
 const DefaultMaxSize = 1 << 30
 
@@ -135,6 +138,7 @@ type Switched struct {
 
 // NewSwitched returns a recorder that is off.
 func NewSwitched(job *ranks.Job) *Switched {
+	job.Profile(ProfileSpan)
 	return &Switched{observer: NewObserver(job)}
 }
 

@@ -14,6 +14,9 @@ import (
 // Watch samples a job at both ends of a window. The last sample has the likely culprits in full, and
 // its trends cover the whole window.
 func Watch(ctx context.Context, job *ranks.Job, window time.Duration, detail inspect.RankSet) (*inspect.Snapshot, error) {
+	if window >= time.Second {
+		job.Profile(2 * window) // all that there will be
+	}
 	first, err := job.Sample(ctx, detail)
 	s := first
 	if err == nil && window > 0 && !s.Job.Ended {

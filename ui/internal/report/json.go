@@ -28,6 +28,7 @@ type jsonHead struct {
 	Findings      []jsonFinding     `json:"findings"`
 	Waiting       []int             `json:"waiting"`
 	Waits         []jsonWait        `json:"waits"`
+	Stages        []jsonStage       `json:"least_advanced_first,omitempty"`
 	Unreachable   []jsonUnreachable `json:"unreachable"`
 	Communicators []jsonComm        `json:"communicators,omitempty"`
 	Nodes         []jsonNode        `json:"nodes"`
@@ -159,7 +160,7 @@ func (r report) head() jsonHead {
 	return jsonHead{
 		Schema: schema, Job: jsonJob{job.ID, job.Size, job.Program, job.User, job.Launcher, job.Ended},
 		Time: r.Time.UTC().Truncate(time.Millisecond), Watched: seconds(r.Watched),
-		Verdict: d.Verdict, Findings: each(d.Findings, r.findingJSON), Waiting: numbers(d.Waiting), Waits: each(d.Waits, wait),
+		Verdict: d.Verdict, Findings: each(d.Findings, r.findingJSON), Stages: each(r.diagnosis.Stages, stage), Waiting: numbers(d.Waiting), Waits: each(d.Waits, wait),
 		Unreachable: each(r.Unreachable, func(u inspect.Unreachable) jsonUnreachable {
 			return jsonUnreachable{u.Host, numbers(u.Ranks), u.Why}
 		}),

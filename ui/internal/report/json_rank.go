@@ -23,6 +23,7 @@ type jsonRank struct {
 	Threads    []jsonThread     `json:"threads,omitempty"`
 	Verbs      *jsonVerbs       `json:"verbs,omitempty"`
 	Process    *jsonProcess     `json:"process,omitempty"`
+	Profile    *jsonProfile     `json:"profile,omitempty"`
 	Unobserved []jsonUnobserved `json:"unobserved"`
 }
 
@@ -170,7 +171,7 @@ func (r report) rank(rank *inspect.Rank, differences *page.Differences, owners m
 	out := jsonRank{
 		Rank: rank.Rank, Host: rank.Host, PID: rank.PID, Started: rank.Started, Program: rank.Program,
 		State: rank.State, Activity: at.Activity, Probed: rank.Probed, Held: rank.Held,
-		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank, owners), Process: r.process(rank, differences),
+		Call: r.call(rank, lead), At: place(at.Site), Progress: progress(rank, lead), Verbs: verbs(rank, owners), Process: r.process(rank, differences), Profile: r.profile(rank.Profile),
 		Threads:    each(rank.Threads, func(t inspect.Thread) jsonThread { return r.thread(rank, &t) }),
 		Unobserved: each(rank.Unobserved, func(u inspect.Unobserved) jsonUnobserved { return jsonUnobserved{u.What, u.Why, u.Fix} }),
 	}

@@ -30,6 +30,7 @@ func (r report) text() {
 		section("Did not answer", page.Unreachable(r.Snapshot, mostRows)),
 		section("Who waits for whom", page.Waits(r.diagnosis.Waits, mostRows)),
 		section("Ranks", page.Groups(r.Groups(), mostRows)),
+		section("Who is behind, least advanced first", r.stages()),
 		section("Stacks, merged, outermost frame first", page.Tree{Rows: mostTreeRows}.Lines(r.StackTree().Program)),
 		r.details(),
 		section("Not observed", page.Unobserved(r.Snapshot, mostRows)),
@@ -40,6 +41,15 @@ func (r report) text() {
 	for _, line := range page.Wrap(lines, textWidth) {
 		r.printf("%s\n", page.PlainDrawing(line.String()))
 	}
+}
+
+// stages are worth their room only where the table of ranks is no longer taken in at a glance.
+func (r report) stages() []page.Line {
+	const manyRanks = 8
+	if len(r.Ranks) < manyRanks {
+		return nil
+	}
+	return page.Stages(r.diagnosis.Stages, mostRows)
 }
 
 func section(title string, lines []page.Line) []page.Line {

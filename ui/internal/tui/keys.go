@@ -132,6 +132,7 @@ func replayKeys() []binding {
 		bind("^ $", "^ $", "Go to the beginning or the end", func(m *model, nth int) tea.Cmd { return m.seek(nth * far) }),
 		bind("T", "T", "Go to a time", does((*model).askTime)),
 		bind("!", "!", "Go to the moment when progress stopped", starts((*model).seekStall)),
+		bind("%", "%", "Go to the moment when the rate of progress fell", starts((*model).seekFall)),
 	)
 	for i := range keys {
 		keys[i].cannot = func(m *model) string {

@@ -43,6 +43,7 @@ func init() {
 		{waitsPane, "w", "who waits for whom", false, (*model).waitsSheet},
 		{treePane, "t", "the stacks of all ranks, merged", false, (*model).treeSheet},
 		{mapPane, "m", "all ranks by node", false, (*model).atlasSheet},
+		{"Time", "i", "each rank's time in MPI, the job's rate of progress, and who is behind", false, (*model).timeSheet},
 		{"Diff", "d", "the selected rank beside a marked or typical one", false, (*model).diffSheet},
 		{logPane, "L", "what was done to the job, and recorded events", false, (*model).logSheet},
 	}

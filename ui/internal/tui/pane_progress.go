@@ -18,6 +18,7 @@ var rateNames = [...]string{"MPI calls", "progress turns", "RDMA completions"}
 // pulse is the rates of one moment.
 type pulse struct {
 	beats []beat // sorted by rank
+	pace  float64
 	job   [len(rateNames)]float64
 }
 
@@ -29,7 +30,7 @@ type beat struct {
 func pulsesKept(s *inspect.Snapshot) int { return clamp(mostBeats/max(1, len(s.Ranks)), 2, mostPulses) }
 
 func newPulse(s *inspect.Snapshot) pulse {
-	p := pulse{beats: make([]beat, len(s.Ranks))}
+	p := pulse{beats: make([]beat, len(s.Ranks)), pace: paceOf(s)}
 	for i := range s.Ranks {
 		r, turns := &s.Ranks[i], 0.0
 		for j := range r.Threads {
@@ -60,7 +61,7 @@ func (p pulse) of(rank, kind int) float64 {
 }
 
 func (m *model) progressSheet(width int) sheet {
-	lines := page.Join(m.sparklines(width), m.layer(inspect.ProgressLayer))
+	lines := page.Join(m.sparklines(width), page.Profile(m.now.Snapshot, m.selected().Profile), m.layer(inspect.ProgressLayer))
 	if m.now.History.Carried.Contains(m.rank) {
 		lines = page.Join(lines, page.Note("This rank had not changed, so the recording has its counters from up to 30 s earlier."))
 	}

@@ -30,6 +30,9 @@ type Follower struct {
 // watchdog to carry on for.
 func (f *Follower) Follow(ctx context.Context, job *ranks.Job) error {
 	job.GatherOperations(f.Writer != nil && f.Events)
+	if f.Writer != nil {
+		job.Profile(max(recording.ProfileSpan, 2*f.Interval))
+	}
 	o, interval := recording.NewObserver(job), f.Interval
 	if f.Duration > 0 {
 		interval = min(interval, f.Duration)

@@ -22,6 +22,7 @@ const (
 // policy decides, from samples alone, when a watchdog reports and when it ends the job.
 type policy struct {
 	limit    time.Duration
+	pace     *pace // sets the limit anew for each sample; nil for a fixed one
 	interval time.Duration
 	endsAt   concern // the least for which the job is ended, or noConcern for never
 
@@ -54,7 +55,11 @@ func (p *policy) judge(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 	if progressed(s) {
 		p.progress = s.Watched
 	}
-	if s.Watched-before > p.interval+longestRound || halted(s) {
+	paused := s.Watched-before > p.interval+longestRound || halted(s)
+	if p.pace != nil {
+		p.limit = p.pace.limit(s, d, paused)
+	}
+	if paused {
 		if n := len(p.pauses); n > 0 && p.pauses[n-1].to == before {
 			p.pauses[n-1].to = s.Watched
 		} else {
@@ -134,7 +139,7 @@ func (p *policy) assess(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 	// Ranks that were not reached may be at work, unless those that were reached are waiting.
 	case alive > 0 && quiet == alive && p.watched-p.progress >= limit && (len(s.Unreachable) == 0 || len(idle) > 0):
 		return alarm{level: allIdle, why: fmt.Sprintf("no rank has made progress for %s", page.Age(p.limit))}
-	case idle != nil:
+	case idle != nil && (p.pace == nil || slices.ContainsFunc(d.Findings, func(f inspect.Finding) bool { return f.Proven })): // workers may be idle by design
 		return alarm{level: someIdle, why: fmt.Sprintf("no progress on %s for %s", inspect.NewRankSet(idle...).Phrase(), page.Age(p.limit))}
 	}
 	return alarm{}

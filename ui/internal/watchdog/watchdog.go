@@ -35,7 +35,7 @@ const (
 
 // Options say when a watchdog reports, and what it does then. The watchdogs of one command share them.
 type Options struct {
-	Limit            time.Duration // how long a job may go without progress
+	Limit            time.Duration // how long a job may go without progress, or Auto
 	End, EndUnproven bool
 	Command          string // a shell runs it after a report
 	Folder           string
@@ -64,6 +64,9 @@ func New(options *Options, interval time.Duration, output io.Writer, note func(s
 	w := &Watchdog{
 		Options: options, policy: policy{limit: options.Limit, interval: interval},
 		output: output, note: note, window: trace.NewWindow(windowSize), asks: make(chan os.Signal, 1),
+	}
+	if options.Limit == Auto {
+		w.policy.pace, w.policy.limit = &pace{}, setUp
 	}
 	if options.EndUnproven {
 		w.policy.endsAt = allIdle
@@ -118,7 +121,7 @@ func (w *Watchdog) act(ctx context.Context, job *ranks.Job, s *inspect.Snapshot,
 	if a.report {
 		reportFile, traceFile := w.report(s, d)
 		if a.level == provenHang && w.End && !w.policy.due {
-			w.note("watchdog: the job will be ended once no rank has made progress for %s", page.Age(w.Limit))
+			w.note("watchdog: the job will be ended once no rank has made progress for %s", page.Age(w.policy.limit))
 		}
 		if w.Command != "" && a.level != noConcern {
 			w.runCommand(ctx, "MPISTUCK_REPORT="+reportFile, "MPISTUCK_TRACE="+traceFile, "MPISTUCK_JOB="+s.Job.ID, "MPISTUCK_VERDICT="+string(d.Verdict))

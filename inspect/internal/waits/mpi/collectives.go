@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -178,3 +179,8 @@ func dependence(request *inspect.Request, rank int) (everyone, root bool) {
 	}
 	return false, false
 }
+
+var collectiveCall = regexp.MustCompile(`(?i)^MPI_(barrier|bcast|(all)?(reduce|gather)|scatter|alltoall|(ex)?scan|neighbor_|win_fence)`)
+
+// IsCollective reports whether a call is one of the blocking collectives that loops make.
+func IsCollective(call string) bool { return collectiveCall.MatchString(call) }

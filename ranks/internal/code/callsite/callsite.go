@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"sync"
 
+	"golang.org/x/arch/x86/x86asm"
+
 	"mpistuck/ranks/internal/code/space"
 	"mpistuck/ranks/internal/code/symbols"
 	"mpistuck/ranks/internal/code/unwind"
@@ -94,10 +96,21 @@ type Call struct{ Callee, Return uint64 }
 // Loop returns the calls in the innermost loop around the frame's own call, and whether there is one.
 func (c Caller) Loop() (calls []Call, found bool) {
 	code, begin := c.function()
-	for _, offset := range code.callsInLoop(c.Frame.PC - begin) {
-		calls = append(calls, Call{unwind.Native().Callee(c.Memory, begin+offset), begin + offset})
+	for _, inst := range code.cycle(c.Frame.PC - begin) {
+		if inst.Op == x86asm.CALL {
+			calls = append(calls, Call{unwind.Native().Callee(c.Memory, begin+inst.end), begin + inst.end})
+		}
 	}
 	return calls, len(calls) > 0
+}
+
+// Cycle returns the addresses of that loop's instructions.
+func (c Caller) Cycle() (addresses []uint64) {
+	code, begin := c.function()
+	for _, inst := range code.cycle(c.Frame.PC - begin) {
+		addresses = append(addresses, begin+inst.begin())
+	}
+	return addresses
 }
 
 // Within returns the call that has opened a stretch around the frame's own call, as one that takes a

@@ -59,9 +59,9 @@ func (f function) ending(offset uint64) (int, bool) {
 	return slices.BinarySearchFunc(f, offset, func(i instruction, offset uint64) int { return cmp.Compare(i.end, offset) })
 }
 
-// callsInLoop returns the ends of the calls in the shortest cycle through the call that ends at an
+// cycle returns the instructions of the shortest cycle through the call that ends at an
 // offset. Compilers lay a loop's blocks out in any order, so it is the jumps that are followed.
-func (f function) callsInLoop(offset uint64) []uint64 {
+func (f function) cycle(offset uint64) (path function) {
 	start, found := f.ending(offset)
 	if !found {
 		return nil
@@ -74,13 +74,10 @@ func (f function) callsInLoop(offset uint64) []uint64 {
 			}
 		}
 	}
-	var calls []uint64
 	for at, inLoop := cameFrom[start]; inLoop; at, inLoop = cameFrom[at], at != start {
-		if f[at].Op == x86asm.CALL {
-			calls = append(calls, f[at].end)
-		}
+		path = append(path, f[at])
 	}
-	return calls
+	return path
 }
 
 func (f function) successors(index int) []int {

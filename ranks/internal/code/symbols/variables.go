@@ -190,6 +190,9 @@ func format(t godwarf.Type, data []byte) string {
 	case *godwarf.PtrType:
 		return fmt.Sprintf("%#x", unsigned)
 	case *godwarf.FloatType:
+		if nan, _ := NotFinite(unsigned, len(data)); !nan && (len(data) == 4 && math.IsNaN(float64(math.Float32frombits(uint32(unsigned)))) || math.IsNaN(math.Float64frombits(unsigned))) {
+			return fmt.Sprintf("NaN(%#x)", unsigned)
+		}
 		if len(data) == 4 {
 			return strconv.FormatFloat(float64(math.Float32frombits(uint32(unsigned))), 'g', -1, 32)
 		}
@@ -207,4 +210,13 @@ func format(t godwarf.Type, data []byte) string {
 		return "{" + string(bytes.Join(elements, []byte(", "))) + "}"
 	}
 	return strconv.FormatUint(unsigned, 10)
+}
+
+// NotFinite takes the bits of a number of 4 or 8 bytes. Only the NaN that arithmetic gives counts, since
+// memory that was never set often reads as another.
+func NotFinite(bits uint64, size int) (nan, infinite bool) {
+	if size == 4 {
+		return bits&^(1<<31) == 0x7fc00000, bits&^(1<<31) == 0x7f800000
+	}
+	return bits&^(1<<63) == 0x7ff8<<48, bits&^(1<<63) == 0x7ff0<<48
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/probe"
@@ -125,6 +126,9 @@ func (t *tables) recent(c *comm) []inspect.CollectiveCall {
 	for i := range calls {
 		entered := c.recent[(c.entered-uint64(len(calls)-1-i))%recentCollectives]
 		calls[i] = inspect.CollectiveCall{Call: t.name(entered.call), Root: t.worldRank(c, entered.root), Bytes: entered.bytes, Site: t.site(entered.site), Stack: t.keep(entered.site)}
+		if before := c.recent[(c.entered-uint64(len(calls)-i))%recentCollectives].since; i > 0 && entered.since > before {
+			calls[i].After = time.Duration(entered.since-before) * time.Millisecond
+		}
 	}
 	return calls
 }

@@ -153,6 +153,7 @@ const (
 
 type collective struct {
 	site  uint64
+	since uint64
 	bytes int64
 	root  int32
 	call  uint16

@@ -155,8 +155,13 @@ func (r *Rank) Pending(array uint64, i int) (*queues.Request, bool) {
 		return nil, true
 	}
 	if kind := r.int(request + toKind); kind == persistentSendKind || kind == persistentReceiveKind {
-		const fromCounter = 24
-		request = r.word(request+toCounter) - fromCounter // it counts with the request that carries it out
+		const afterStatus, reach = 32, 64 // it points at the one that carries it out
+		for at, end := request+r.toComm+afterStatus, request+r.toComm+reach; at < end; at += 8 {
+			if r.isRequest(r.word(at)) {
+				request = r.word(at)
+				break
+			}
+		}
 	}
 	at, listed := r.listed[request]
 	if !listed || at < 0 {

@@ -32,7 +32,7 @@ func (l *look) awaited(s *thread) []*queues.Request {
 	}
 	for _, sign := range []func(*queues.Request) bool{
 		func(q *queues.Request) bool { return onStack(q.Sync) || onStack(q.Address) },
-		func(q *queues.Request) bool { return s.inRegisters(q.Address) },
+		func(q *queues.Request) bool { return l.isOpenMPI && s.inRegisters(q.Address) },
 		// A wait for a non-blocking collective holds none of the requests that carry it out.
 		func(q *queues.Request) bool { return q.Internal },
 	} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"mpistuck/ranks/internal/node/neighbours"
 	"mpistuck/ranks/internal/node/sampler"
 	"mpistuck/ranks/internal/proc/resources"
+	"mpistuck/ranks/internal/proc/task"
 )
 
 // details is what a member remembers for Rank.Process.
@@ -102,6 +104,9 @@ func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool,
 	m.readFiles(ctx, r)
 	r.Process.GIL = interpreter.GIL
 	still := n.updateSlot(m, r)
+	if call := m.details.stay.call; call == "" || strings.HasPrefix(call, "MPI_File_") {
+		r.Process.Transferred = task.ID{PID: m.pid, TID: m.pid}.Transferred()
+	}
 	if full || m.details.slot > 0 {
 		r.Process.Variables, _ = sampler.Examine(ctx, m.process, variables.Read)
 		r.Process.Variables = append(r.Process.Variables, interpreter.Variables...)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/logs"
@@ -20,6 +21,7 @@ import (
 	"mpistuck/ranks/internal/node/control"
 	"mpistuck/ranks/internal/node/discover"
 	"mpistuck/ranks/internal/node/history"
+	"mpistuck/ranks/internal/node/profile"
 	"mpistuck/ranks/internal/node/sampler"
 	"mpistuck/ranks/internal/proc/task"
 )
@@ -48,6 +50,11 @@ type member struct {
 	history   history.Reader
 	details   details
 	tracker   unprobed.Tracker
+
+	profile    profile.Rank
+	profiled   task.ID   // zero while it is not profiled
+	met, moved time.Time // when a round first saw that thread, and last found it to have gone on
+	rests      bool
 }
 
 // reading is one rank's share of a Snapshot.
@@ -62,6 +69,7 @@ type reading struct {
 func (m *member) close() {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
+	m.profiled = task.ID{}
 	m.control.Close()
 	m.history.Close()
 	if m.segment != nil {
@@ -121,6 +129,7 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	n.readOutside(ctx, m, &r, interpreter)
 	lap("what it waits for outside MPI")
 	m.markHeld(&r)
+	m.readProfile(&r, request.Profile)
 	r.enterWorld(m.start.World)
 	m.last = r.own()
 	r.history = m.history.Read(m.segment, m.rank, request.Record, process.Locator(ctx), r.stacks)

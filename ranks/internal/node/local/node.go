@@ -50,6 +50,7 @@ type Node struct {
 	code       callsite.Cache
 	neighbours atomic.Pointer[neighbours.Round]
 	interfaces []inspect.Interface
+	profiler   profiler
 
 	round sync.Mutex // held for a whole sample
 	job   *discover.Job
@@ -89,6 +90,7 @@ func (n *Node) spansNodes() bool {
 
 // Close lets go of every rank.
 func (n *Node) Close() {
+	n.setProfiling(false)
 	for _, m := range n.all() {
 		m.close()
 	}
@@ -153,8 +155,9 @@ func (n *Node) each(ctx context.Context, count int, read func(ctx context.Contex
 
 // Request says what a sample is to hold.
 type Request struct {
-	Detail inspect.RankSet // the ranks to observe in full
-	Record bool            // gather the operations since the sample before
+	Detail  inspect.RankSet // the ranks to observe in full
+	Record  bool            // gather the operations since the sample before
+	Profile time.Duration   // how far back the ranks' profiles reach; 0 for none
 }
 
 // Sample observes every rank once. Trends are left to the caller.
@@ -169,6 +172,7 @@ func (n *Node) Sample(ctx context.Context, request Request) *inspect.Snapshot {
 		Nodes: []inspect.Node{{Host: n.host, Ports: n.verbs.BeginRound(ctx), Interfaces: n.interfaces}},
 	}
 	n.beginRound()
+	n.setProfiling(request.Profile > 0)
 	members := n.all()
 	readings := make([]reading, len(members))
 	n.each(ctx, len(members), func(ctx context.Context, i int) { readings[i] = n.readRank(ctx, members[i], request) })

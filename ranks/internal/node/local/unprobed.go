@@ -27,12 +27,16 @@ func (n *Node) standIn(ctx context.Context, m *member, r *reading) {
 			What: "pending MPI requests", Why: "the rank's memory, or the compiler that reads Open MPI's headers, did not answer in time", Fix: "look again",
 		})
 	}
+	returns := m.profile.Returns() // the profile's many samples see what the rounds' few miss
 	if err != nil {
-		found = m.counts()
+		found, returns = m.counts(), 0
 	}
 	for i := range r.Threads {
-		r.Threads[i].Moves = found.Moves[r.Threads[i].TID]
+		if r.Threads[i].Moves = found.Moves[r.Threads[i].TID]; r.Threads[i].TID == m.profiled.TID {
+			r.Threads[i].Moves += returns
+		}
 	}
+	found.Advances += returns
 	p := r.Process
 	r.worldSize = found.WorldSize
 	p.Calls, p.Advances, p.Unexpected, p.QueuesRead = found.Calls, found.Advances, found.Unexpected, found.MPI != nil

@@ -26,7 +26,7 @@ type Sampler struct {
 // target is what is remembered of a process from one sample to the next.
 type target struct {
 	// One guard for each thing that can block on its own.
-	surveying, inspecting, locating, examining, moving deadline.Guard
+	surveying, inspecting, locating, examining, profiling, moving deadline.Guard
 
 	held       atomic.Bool
 	stepping   atomic.Bool

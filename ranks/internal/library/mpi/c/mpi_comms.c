@@ -218,7 +218,7 @@ struct envelope collective_begin(struct call *c, uint16_t number, int root, int6
             e.peer = PEER_NONE, e.bytes = -1;
         e.ordinal = comm->entered + 1;
         comm->recent[e.ordinal % RECENT_COLLECTIVES] =
-            (struct collective){c->site, e.bytes, e.peer, c->entry->name};
+            (struct collective){c->site, probe_tick(), e.bytes, e.peer, c->entry->name};
         callers_count(number, c->site, c->entry->name, e.ordinal);
         RELEASE(comm->entered, e.ordinal);
     }

@@ -122,6 +122,7 @@ enum comm_kind { COMM_UNUSED, COMM_INTRA, COMM_INTER, COMM_WINDOW, COMM_FILE };
 
 struct collective {
     uint64_t site;
+    uint64_t since;
     int64_t bytes;
     int32_t root;
     uint16_t call;
