@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"mpistuck/inspect"
@@ -39,12 +40,15 @@ func livelocks(a *analysis) {
 	for name, ranks := range holders {
 		holders[name] = ranks.Union(nil)
 	}
-	// A reduction spreads the value to all, so only what goes into it tells where it comes from.
+	// A reduction spreads the value to all, so it comes from the fewest that have it in their input or in some variable.
 	looping, sources := a.Select(func(r *waits.Rank) bool { return r.Trend.Progressed && hasProfile(r) }), holders[inspect.ReductionInput]
-	if len(sources)+len(holders[inspect.ReductionResult]) > 0 {
+	for _, name := range slices.Sorted(maps.Keys(holders)) {
+		if ranks := holders[name]; name != inspect.ReductionResult && holders[inspect.ReductionInput] == nil && (sources == nil || ranks.Len() < sources.Len()) {
+			sources = ranks
+		}
+	}
+	if len(holders[inspect.ReductionInput])+len(holders[inspect.ReductionResult]) > 0 {
 		spoilt = looping
-	} else {
-		sources = spoilt
 	}
 	if sources.Len() == looping.Len() {
 		sources = nil

@@ -42,7 +42,7 @@ func Extent(s *inspect.Snapshot) string {
 }
 
 // ProbeHint is how to see more of a job that has no probe.
-const ProbeHint = "To see peers, tags, requests and RDMA work, start the job as: mpistuck run -- COMMAND"
+const ProbeHint = "For proofs, the ages of calls and RDMA work, start the job as: mpistuck run -- COMMAND"
 
 // VerdictTone is the tone of a verdict.
 func VerdictTone(v inspect.Verdict) Tone {
