@@ -21,6 +21,14 @@ func copyWhole(thread task.ID, m mapping) *symbols.Object {
 // copyLoaded puts together what is loaded of a library whose file is out of reach. That is enough
 // to unwind, to name the exported functions, and to find a debug file by build id.
 func copyLoaded(thread task.ID, m mapping) *symbols.Object {
+	if m.header == 0 { // a query for the code alone does not tell
+		text, _ := task.ReadFile(thread.Path("maps"), nil)
+		for _, listed := range parseMaps(text) {
+			if listed.start == m.start {
+				m.header = listed.header
+			}
+		}
+	}
 	header := make([]byte, pageSize)
 	if n, _ := thread.ReadMemory(m.header, header); n < len(header) {
 		return nil

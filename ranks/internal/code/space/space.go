@@ -3,6 +3,7 @@
 package space
 
 import (
+	"fmt"
 	"slices"
 	"sort"
 	"sync"
@@ -32,6 +33,9 @@ var mapsBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Read reads the mappings of a process through one of its living threads.
 func Read(files *Files, thread task.ID) (*Space, error) {
+	if mappings, err := queryMaps(thread); err == nil {
+		return &Space{files: files, thread: thread, mappings: mappings, modules: make([]atomic.Pointer[module], len(mappings))}, nil
+	}
 	buffer := mapsBuffers.Get().(*[]byte)
 	defer mapsBuffers.Put(buffer)
 	text, err := task.ReadFile(thread.Path("maps"), slices.Grow((*buffer)[:0], 64<<10))
@@ -99,6 +103,16 @@ func (s *Space) Frames(address uint64) []inspect.Frame {
 		return m.symbols.Frames(address - m.bias)
 	}
 	return []inspect.Frame{s.Unnamed(address)}
+}
+
+// NoLines says why a file that stacks have led to is without its source lines, if one is.
+func (s *Space) NoLines() error {
+	for i := range s.modules {
+		if m := s.modules[i].Load(); m != nil && m.file != nil && m.symbols.NoLines() != nil {
+			return fmt.Errorf("the debug information of %s is too large for this machine: %w", s.mappings[i].path, m.symbols.NoLines())
+		}
+	}
+	return nil
 }
 
 // Unnamed gives an address as library and offset. It reads nothing, and so never blocks.

@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -90,6 +91,7 @@ type File struct {
 	object, debug *Object
 	frames        sync.Map // address → []inspect.Frame
 	objects       sync.Map // name → address
+	noLines       atomic.Pointer[error]
 
 	mutex     sync.Mutex
 	loaded    bool
@@ -123,6 +125,14 @@ func (f *File) Frames(address uint64) []inspect.Frame {
 	return frames.([]inspect.Frame)
 }
 
+// NoLines says why the file's debug information could not be had, if that has been tried.
+func (f *File) NoLines() error {
+	if err := f.noLines.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
 // Line is a stretch of code that belongs to one source line.
 type Line struct {
 	Begin, End uint64
@@ -149,7 +159,10 @@ func (f *File) load() {
 	}
 	for _, object := range []*Object{f.object, f.debug} {
 		if object != nil && f.source == nil && worthReading(f.path, object) {
-			f.source = openSource(object)
+			var err error
+			if f.source, err = openSource(object); err != nil {
+				f.noLines.Store(&err)
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	delve "github.com/go-delve/delve/pkg/dwarf"
 	"github.com/go-delve/delve/pkg/dwarf/godwarf"
@@ -15,7 +16,7 @@ import (
 const (
 	// cheapToInflate is about 2 ms of work. The C library's debug file is forty times that.
 	cheapToInflate = 256 << 10
-	maxInflated    = 2 << 30
+	maxInflated    = 64 << 30
 )
 
 // worthReading leaves out the lines of a system library if they would have to be inflated at length.
@@ -31,9 +32,12 @@ func worthReading(path string, object *Object) bool {
 
 // sourceInfo is the DWARF of a file. Only the compilation units that hold a wanted address are decoded.
 type sourceInfo struct {
-	data   *dwarf.Data
-	spans  []unitSpan
-	mapped [][]byte
+	data  *dwarf.Data
+	spans []unitSpan
+
+	mutex   sync.Mutex // sections are inflated side by side
+	mapped  [][]byte
+	failure error // why a section could not be had
 
 	// These serve variables, and are filled on first use.
 	object   *Object
@@ -55,17 +59,27 @@ type span [2]uint64
 
 func (s span) holds(address uint64) bool { return s[0] <= address && address < s[1] }
 
-func openSource(object *Object) *sourceInfo {
+func openSource(object *Object) (*sourceInfo, error) {
 	s := &sourceInfo{object: object, sections: map[string][]byte{}}
+	var loaders sync.WaitGroup
+	for _, name := range []string{"info", "abbrev", "line", "str", "rnglists"} {
+		loaders.Go(func() {
+			data := s.section(object, ".debug_"+name)
+			s.mutex.Lock()
+			defer s.mutex.Unlock()
+			s.sections[name] = data
+		})
+	}
+	loaders.Wait()
 	survive(func() {
 		s.parse("", nil)
 		s.indexUnits()
 	})
-	if len(s.spans) == 0 {
+	if len(s.spans) == 0 || s.failure != nil {
 		s.close()
-		return nil
+		return nil, s.failure
 	}
-	return s
+	return s, nil
 }
 
 // parse takes the sections with a suffix, but for those that are given.
@@ -109,11 +123,22 @@ func (s *sourceInfo) section(object *Object, name string) []byte {
 		lead := section.Offset % uint64(os.Getpagesize())
 		data, err := unix.Mmap(int(object.disk.Fd()), int64(section.Offset-lead), int(section.Size+lead), unix.PROT_READ, unix.MAP_PRIVATE)
 		if err == nil {
+			s.mutex.Lock()
+			defer s.mutex.Unlock()
 			s.mapped = append(s.mapped, data)
 			return data[lead:]
 		}
 	}
-	return contents(section, maxInflated)
+	if object.disk == nil || section.Size < largeSection || section.Size > maxInflated {
+		return contents(section, largeSection)
+	}
+	data, err := inflate(object, section)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.mapped = append(s.mapped, data); err != nil {
+		s.failure = err
+	}
+	return data
 }
 
 func (s *sourceInfo) close() {

@@ -86,7 +86,8 @@ func (r *Rank) list(head uint64) []uint64 {
 // count and a datatype. From 4.3 on, the source and tag are in the request's status.
 func (r *Rank) sharedEnvelope(request uint64) (e envelope, awaited, valid bool) {
 	const firstField, toSource, toTag, largestCount = 128, 8, 12, 1 << 48
-	for at := request + firstField; at+16 <= request+r.layout.requests.size; at += 8 {
+	// Further up, a request may still hold what a netmod left there.
+	for at := request + r.layout.requests.size - 16; at >= request+firstField; at -= 8 {
 		extension, buffer, count, datatype := r.word(at-32), r.word(at-16), r.word(at-8), r.number(at, 4)
 		if datatype&kindMask != datatypeKind || datatype < builtin || count > largestCount || extension%8 != 0 || !r.memory.Read(extension, make([]byte, 1)) {
 			continue

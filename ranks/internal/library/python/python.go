@@ -189,7 +189,7 @@ func (r *reader) variables(tid int, runs []run) (all []inspect.FrameVariables) {
 			own := inspect.FrameVariables{TID: tid, Frame: f.Frame}
 			add := func(key, object uint64, argument bool) {
 				name := r.text(key, 100)
-				if kind, value := r.simple(object); value != "" && len(own.Variables) < mostVariables && !strings.HasPrefix(name, "__") && !(kind == "str" && resources.IsSecret(name)) {
+				if kind, value := r.simple(object); value != "" && len(own.Variables) < mostVariables && !strings.HasPrefix(name, "__") && (kind != "str" || !resources.IsSecret(name)) {
 					own.Variables = append(own.Variables, inspect.Variable{Name: name, Type: kind, Value: value, Argument: argument})
 				}
 			}

@@ -173,7 +173,7 @@ func identify(q *queues.Request) requestID { return requestID{q.Address, q.Seque
 
 func (t *Tracker) follow(l *look, threads []*thread) {
 	var current *queueState
-	if l.hasQueues() {
+	if l.hasQueues() && l.state.Partial != queues.Torn { // what is missing from a torn reading has not completed
 		current = &queueState{traffic: l.state.Traffic}
 		for i := range l.state.Requests {
 			current.pending = append(current.pending, identify(&l.state.Requests[i]))

@@ -20,6 +20,8 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
 	"mpistuck/internal/lab"
+	"mpistuck/ranks/internal/proc/perf"
+	"mpistuck/ranks/internal/proc/task"
 )
 
 var soak = flag.Int("soak", 1, "how many times over to repeat the samples and kills")
@@ -192,20 +194,47 @@ func TestProcessUnderGDB(t *testing.T) {
 }
 
 // BenchmarkStop reports how long a running thread is stopped, as that thread measures it.
-func BenchmarkStop(b *testing.B) {
-	s := start(b, build(b, "gaps.c", "-O2"))
-	for range 1000 {
-		s.sample()
-		time.Sleep(time.Millisecond)
+func TestARunningThreadIsNotStoppedWherePerfIsAllowed(t *testing.T) {
+	t.Setenv("MPISTUCK_PERF", "")
+	s := start(t, build(t, "gaps.c", "-O2"))
+	if _, _, err := perf.Capture(patient(t), task.ID{PID: s.PID, TID: s.PID}, 4096); errors.Is(err, perf.ErrUnavailable) {
+		t.Log("this machine refuses perf_event_open, so the thread must be stopped")
+		s.until("it is stopped", func(*Process) bool { return len(strings.Fields(s.Output())) > 1 })
+		return
 	}
-	var gaps []float64
-	for line := range strings.FieldsSeq(s.Output()) {
-		if gap, err := strconv.ParseFloat(line, 64); err == nil {
-			gaps = append(gaps, gap/1000)
+	for range 50 {
+		p := s.sample()
+		if stack := p.Stacks[p.Threads[0].Stack]; !stack.Has("main") || stack.Truncated != "" {
+			t.Fatalf("the stack is %+v", stack)
 		}
 	}
-	slices.Sort(gaps)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(gaps[len(gaps)/2], "median-µs")
-	b.ReportMetric(gaps[len(gaps)*9/10], "p90-µs")
+	// Its first output may fault a page in, which counts as a switch too.
+	if stops := len(strings.Fields(s.Output())) - 1; stops > 5 {
+		t.Errorf("it was stopped %d times", stops)
+	}
+}
+
+// The longest gaps that the thread sees, one for each sample, are an upper bound on what a sample takes from it.
+func BenchmarkStop(b *testing.B) {
+	const samples = 1000
+	for name, setting := range map[string]string{"perf": "", "ptrace": "0"} {
+		b.Run(name, func(b *testing.B) {
+			b.Setenv("MPISTUCK_PERF", setting)
+			s := start(b, build(b, "gaps.c", "-O2"), "all")
+			for range samples {
+				s.sample()
+				time.Sleep(time.Millisecond)
+			}
+			gaps := make([]float64, samples)
+			for line := range strings.FieldsSeq(s.Output()) {
+				if gap, err := strconv.ParseFloat(line, 64); err == nil {
+					gaps = append(gaps, gap/1000)
+				}
+			}
+			slices.Sort(gaps)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(gaps[len(gaps)-samples/2], "median-µs")
+			b.ReportMetric(gaps[len(gaps)-samples/10], "p90-µs")
+		})
+	}
 }

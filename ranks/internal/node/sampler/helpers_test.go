@@ -21,6 +21,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		play(role)
 	}
+	_ = os.Setenv("MPISTUCK_PERF", "0") // a stop is what can do harm, so that is the way tested, unless a test says otherwise
 	os.Exit(m.Run())
 }
 

@@ -12,6 +12,7 @@ import (
 	"mpistuck/internal/deadline"
 	"mpistuck/ranks/internal/code/space"
 	"mpistuck/ranks/internal/code/unwind"
+	"mpistuck/ranks/internal/proc/perf"
 	"mpistuck/ranks/internal/proc/syscalls"
 	"mpistuck/ranks/internal/proc/task"
 	"mpistuck/ranks/internal/proc/tracer"
@@ -189,7 +190,7 @@ func (l *layout) walk(thread task.ID, capture tracer.Capture) ([]unwind.Frame, *
 	return frames, memory, err
 }
 
-// capture gets a thread's registers and stack, and stops it only if it is running at that moment.
+// capture gets a thread's registers and stack, and stops it only if it is running and perf cannot be used.
 // It brings t up to date if the thread has moved since the survey.
 func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error) {
 	if t.State == inspect.Traced && l.target.held.Load() {
@@ -209,6 +210,11 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 			return capture, nil
 		case errors.Is(err, task.ErrRunning) && (t.restErr != nil || attempt > attempts):
 			t.restErr = err
+			if capture.Registers, capture.Stack, err = perf.Capture(ctx, t.id, tracer.StackCopySize); errors.Is(err, perf.ErrSleeping) {
+				continue
+			} else if !errors.Is(err, perf.ErrUnavailable) {
+				return tracer.Capture{Registers: capture.Registers, Stack: capture.Stack}, err
+			}
 			if asleep, err := l.awaitSleep(ctx, t); err != nil {
 				return capture, err
 			} else if asleep {

@@ -97,6 +97,9 @@ func (l *look) process(failure error) *Process {
 		}
 		p.add(seen)
 	}
+	if p.layout != nil && p.layout.NoLines() != nil {
+		p.Unobserved = append(p.Unobserved, inspect.Unobserved{What: "source lines", Why: p.layout.NoLines().Error(), Fix: "raise the memory limit, or set TMPDIR to a folder with room"})
+	}
 	return p
 }
 

@@ -1,5 +1,5 @@
 // Spins on the clock, and prints for how many nanoseconds it was away each time that it was
-// stopped.
+// stopped. With an argument, each time that it was away at all.
 #include <stdio.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -17,13 +17,13 @@ static long stops(void) {
     return usage.ru_nvcsw;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     setlinebuf(stdout);
     puts("ready");
     for (long seen = stops(), last = nanoseconds();;) {
         long now = nanoseconds(), gap = now - last;
         last = now;
-        if (gap > 2000 && stops() != seen) {
+        if (gap > 2000 && (argv[argc > 0] || stops() != seen)) {
             printf("%ld\n", gap);
             seen = stops();
             last = nanoseconds();
