@@ -14,6 +14,7 @@ type Frame struct {
 	Library  string // the path of the executable or shared object
 	Offset   uint64 // in Library; set only where Function is empty
 	Inlined  bool   // the compiler inlined it into the next frame
+	InMPI    bool   // Library exports the calls of an MPI, or its bindings
 	Owner    Owner  // set by Snapshot.Claim
 }
 

@@ -94,6 +94,7 @@ type File struct {
 	mutex     sync.Mutex
 	loaded    bool
 	functions symbolTable
+	isMPI     bool
 	source    *sourceInfo // nil without usable DWARF
 }
 
@@ -142,7 +143,7 @@ func (f *File) load() {
 	if f.loaded {
 		return
 	}
-	f.loaded = true
+	f.loaded, f.isMPI = true, f.object.MPIPart() != NotMPI
 	survive(func() { f.functions = readSymbols(f.object, f.debug) })
 	if f.debug == nil && f.object.Section(".gnu_debugdata") != nil {
 		survive(func() { f.functions = f.functions.withMiniDebugInfo(f.object) })
@@ -167,14 +168,14 @@ func (f *File) resolve(address uint64) []inspect.Frame {
 	// The symbol knows the public alias and the whole C++ scope. DWARF alone knows a Fortran
 	// program's name.
 	outer := &frames[len(frames)-1]
-	if symbol := f.functions.at(address); symbol != "" && (outer.Function == "" || !isFortranMain(symbol)) {
+	if symbol := f.functions.at(address); symbol != "" && (outer.Function == "" || !isFortranMain(symbol) && !spellsOut(symbol, outer.Function)) {
 		outer.Function = readable(symbol, maybeFortran)
 	}
 	if outer.Function == "" {
 		outer.Offset = address
 	}
 	for i := range frames {
-		frames[i].Library = f.path
+		frames[i].Library, frames[i].InMPI = f.path, f.isMPI
 	}
 	return frames
 }

@@ -43,17 +43,15 @@ func isFortranMain(symbol string) bool {
 	return base == "MAIN__" || base == "MAIN_" || base == "_QQmain"
 }
 
-// moduleProcedure matches the names of gfortran, flang and Intel's compilers.
-var moduleProcedure = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(?:__(\w+?)_MOD_(\w+)|_QM([a-z0-9_]+)P([a-z0-9_]+)|([a-z][a-z0-9_]*?)_mp_([a-z0-9_]+)_)$`)
-})
-
 // maxNameBits bounds a demangled name, which can grow exponentially, to 2 KiB.
 const maxNameBits = 11
 
 // readable turns a linker's name into the one in the source. The trailing underscore of a Fortran
 // procedure stays where the code is known to be in another language.
 func readable(symbol string, maybeFortran bool) string {
+	if name := fortranName(symbol); name != "" {
+		return name
+	}
 	// A dot starts the name of a compiler's clone or part: .isra.0, .cold, ._omp_fn.1.
 	if dot := strings.IndexAny(symbol, ".@"); dot > 0 {
 		symbol = symbol[:dot]
@@ -66,9 +64,6 @@ func readable(symbol string, maybeFortran bool) string {
 	}
 	if isFortranMain(symbol) {
 		return "MAIN"
-	}
-	if parts := moduleProcedure().FindStringSubmatch(symbol); parts != nil {
-		return parts[1] + parts[3] + parts[5] + "::" + parts[2] + parts[4] + parts[6]
 	}
 	if bare := strings.TrimSuffix(symbol, "_"); maybeFortran && bare != "" && bare[0] != '_' && bare == strings.ToLower(bare) {
 		return bare

@@ -185,13 +185,13 @@ func (u *unit) name(entry *dwarf.Entry) string {
 	const maxReferences = 8
 	plain, in := "", u.source
 	for i := 0; i < maxReferences && entry != nil; i++ {
-		if symbol := in.text(entry, dwarf.AttrLinkageName); symbol != "" && !isFortranMain(symbol) {
-			return readable(symbol, u.fortran)
-		}
 		if name := in.text(entry, dwarf.AttrName); name != "" && in == u.source {
 			plain = u.scopes[entry.Offset] + name
 		} else if name != "" {
 			plain = name
+		}
+		if symbol := in.text(entry, dwarf.AttrLinkageName); symbol != "" && !isFortranMain(symbol) && !spellsOut(symbol, plain) {
+			return readable(symbol, u.fortran)
 		}
 		in, entry = in.follow(entry, dwarf.AttrAbstractOrigin, dwarf.AttrSpecification)
 	}
