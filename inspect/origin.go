@@ -23,10 +23,10 @@ var libraryOrigins = map[string]Origin{}
 func init() {
 	for origin, names := range map[Origin]string{
 		MPICode: `mpi mpi_mpifh mpi_usempif08 mpi_usempi_ignore_tkr mpi_usempi mpi_cxx mpi_abi mpich mpichfort
-			mpichcxx mpifort mpicxx mpi_gnu mpi_cray mpi_intel mpi_ibm open-pal open-rte MPI`,
+			mpichcxx mpifort mpicxx mpi_gnu mpi_cray mpi_intel mpi_ibm open_mpi open-pal open-rte MPI`,
 		TransportCode: `pmix pmi pmi2 event event_core event_pthreads ucp uct ucs ucm ucc hcoll fabric psm2
 			psm_infinipath ibverbs rdmacm mlx4 mlx5 efa rxe siw hwloc nl`,
-		SystemCode: `c pthread dl rt m ld vdso gcc_s stdc++ c++ gfortran gomp omp iomp5 tbb openblas openblasp
+		SystemCode: `c pthread dl rt m ld vdso gcc_s stdc++ c++ gfortran ifcore ifcoremt nvf gomp omp iomp5 nvomp craymp tbb openblas openblasp
 			scipy_openblas64_ cuda cudart nccl rccl amdhip64 hsa ze_loader asan tsan`,
 		ProbeCode: `mpistuck`,
 	} {
@@ -36,8 +36,11 @@ func init() {
 	}
 }
 
-// Origin tells whose code the frame is, by the name of its library.
+// Origin tells whose code the frame is, by what its library exports or else by that library's name.
 func (f Frame) Origin() Origin {
+	if f.InMPI {
+		return MPICode
+	}
 	file := path.Base(f.Library)
 	if !strings.Contains(file, ".so") && file != "[vdso]" {
 		return ProgramCode
@@ -127,6 +130,18 @@ func (s Stack) CalledBackBy() string {
 		return name
 	}
 	return ""
+}
+
+// InProfilersFinalize reports whether the stack is in a profiler's part of MPI_Finalize, which comes
+// before MPI's own and may well communicate.
+func (s Stack) InProfilersFinalize() bool {
+	in := false
+	for _, f := range slices.Backward(s.Frames) {
+		if mpiCallName(Frame{Function: strings.TrimPrefix(f.Function, "__wrap_")}) == "MPI_Finalize" {
+			in = f.Origin() == ProgramCode
+		}
+	}
+	return in
 }
 
 // InCallback reports whether there is such a call.

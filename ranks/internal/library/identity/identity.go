@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -23,7 +22,7 @@ const (
 
 // family goes by symbols, since both families may call their file libmpi.so.
 func family(view space.View) string {
-	switch library := view.Space.Library(IsMPILibrary); {
+	switch library := view.Space.MPI(); {
 	case library.Variable("ompi_mpi_comm_world") != 0:
 		return openMPI
 	case library.Variable("MPII_Version_string") != 0, library.Variable("MPIR_Version_string") != 0:
@@ -37,7 +36,7 @@ func family(view space.View) string {
 func Initialized(view space.View) bool {
 	switch family(view) {
 	case openMPI:
-		return ompi.Initialized(view.Space.Library(IsMPILibrary), view.Memory(nil))
+		return ompi.Initialized(view.Space.MPI(), view.Memory(nil))
 	case mpich:
 		maps, _ := os.ReadFile(view.Thread.Path("maps"))
 		return bytes.Contains(maps, []byte("/mpich_shar_tmp"))
@@ -54,7 +53,7 @@ func loads(view space.View, names ...string) bool {
 }
 
 func hasPMIxClient(view space.View) bool {
-	return loads(view, "libpmix") || view.Space.Library(IsMPILibrary).Variable("pmix_globals") != 0
+	return loads(view, "libpmix") || view.Space.MPI().Variable("pmix_globals") != 0
 }
 
 // CannotReach reports whether the MPI library of a process that is past MPI_Init has no protocol in
@@ -76,7 +75,7 @@ func CannotReach(view space.View, byOpenMPI, hasPMI, hasPMIx bool) bool {
 // DescribeSingleton says which launcher would have fitted a process's MPI library.
 func DescribeSingleton(view space.View) inspect.Singleton {
 	s := inspect.Singleton{Family: family(view)}
-	library := view.Space.Library(IsMPILibrary).Path
+	library := view.Space.MPI().Path
 	if library == "" {
 		return s
 	}
@@ -105,7 +104,7 @@ func DescribeSingleton(view space.View) inspect.Singleton {
 // Library returns the path of a rank's MPI library, and its name and version if it keeps them in a
 // known place. It reads the file and not the rank, so it needs no right to trace.
 func Library(view space.View) (path, name string) {
-	library := view.Space.Library(IsMPILibrary)
+	library := view.Space.MPI()
 	if version := ompi.Version(library); version != "" {
 		return library.Path, "Open MPI " + version
 	}
@@ -113,11 +112,4 @@ func Library(view space.View) (path, name string) {
 		return library.Path, "MPICH " + version
 	}
 	return library.Path, ""
-}
-
-var mpiLibrary = regexp.MustCompile(`^lib(mpi|mpich|mpi_abi|mpi_ibm|mpi_(cray|gnu|intel|nvidia|aocc|amd)[_0-9]*)\.so`)
-
-// IsMPILibrary reports whether a file is the main library of an MPI.
-func IsMPILibrary(file string) bool {
-	return strings.Contains(file, "/libmpi") && mpiLibrary.MatchString(path.Base(file))
 }

@@ -11,7 +11,6 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/ranks/internal/code/callsite"
 	"mpistuck/ranks/internal/code/space"
-	"mpistuck/ranks/internal/library/identity"
 	"mpistuck/ranks/internal/library/mpich"
 	"mpistuck/ranks/internal/library/ompi"
 	"mpistuck/ranks/internal/library/queues"
@@ -111,7 +110,7 @@ func (t *Tracker) Read(shared *Shared, s Sample) Reading {
 }
 
 func (l *look) readQueues(workers *ucx.Finder, threads []*thread) {
-	l.library = l.Space.Library(identity.IsMPILibrary)
+	l.library = l.Space.MPI()
 	var library queues.Library
 	var err error
 	switch l.isOpenMPI = l.library.Variable("ompi_mpi_communicators") != 0; {

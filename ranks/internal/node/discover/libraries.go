@@ -1,30 +1,36 @@
 package discover
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"debug/elf"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"mpistuck/internal/deadline"
-	"mpistuck/ranks/internal/library/identity"
+	"mpistuck/ranks/internal/code/space"
+	"mpistuck/ranks/internal/proc/task"
 )
 
-func (m *memory) scanMaps(maps *os.File) {
-	for lines := bufio.NewScanner(maps); lines.Scan(); {
-		line := lines.Bytes()
-		// A debugger maps the libraries of its program too, but only to read them.
-		if _, rights, _ := bytes.Cut(line, []byte(" ")); len(rights) < 3 || rights[2] != 'x' {
-			continue
-		}
-		m.UsesMPI = m.UsesMPI || bytes.Contains(line, []byte("/libmpi")) && identity.IsMPILibrary(string(line))
-		m.UsesVerbs = m.UsesVerbs || bytes.Contains(line, []byte("/libibverbs.so"))
-		m.usesTorch = m.usesTorch || bytes.Contains(line, []byte("/libtorch_python.so"))
+// scanMaps notes the libraries that a process runs. A debugger maps those of its program too, but only
+// to read them.
+func (m *memory) scanMaps(pid int) {
+	mapped, err := space.Read(nil, task.ID{PID: pid, TID: pid})
+	if err != nil {
+		return
+	}
+	has := func(prefix string) bool {
+		return slices.ContainsFunc(mapped.Libraries(), func(file string) bool { return strings.HasPrefix(path.Base(file), prefix) })
+	}
+	m.UsesVerbs, m.usesTorch = has("libibverbs.so"), has("libtorch_python.so")
+	ctx, cancel := context.WithTimeout(context.Background(), memoryDeadline)
+	defer cancel()
+	if m.UsesMPI, err = deadline.Run(ctx, func() (bool, error) { return mapped.HasMPI(), nil }); err != nil {
+		// The files do not answer, so their names are all there is.
+		m.UsesMPI = has("libmpi.") || has("libmpi_") || has("libmpich.")
 	}
 }
 
@@ -38,7 +44,7 @@ func hasVerbsDevice(folder string) bool {
 	return false
 }
 
-// programs remembers which executables are linked with MPI. That spares reading the maps of all
+// programs remembers which executables call MPI_Init in a shared library. That spares reading the maps of all
 // their processes, which would take a fifth of a dump's time.
 type programs struct{ byPath sync.Map }
 
@@ -47,15 +53,15 @@ func (p *programs) needsMPI(name, link string) bool {
 	needs, _ := p.byPath.LoadOrStore(name, sync.OnceValue(func() bool {
 		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 		defer cancel()
-		libraries, _ := deadline.Run(ctx, func() ([]string, error) {
+		imports, _ := deadline.Run(ctx, func() ([]elf.ImportedSymbol, error) {
 			file, err := elf.Open(link)
 			if err != nil {
 				return nil, err
 			}
 			defer func() { _ = file.Close() }()
-			return file.ImportedLibraries()
+			return file.ImportedSymbols()
 		})
-		return slices.ContainsFunc(libraries, func(name string) bool { return identity.IsMPILibrary("/" + name) })
+		return slices.ContainsFunc(imports, func(s elf.ImportedSymbol) bool { return strings.HasPrefix(strings.ToLower(s.Name), "mpi_init") })
 	}))
 	return name != "" && needs.(func() bool)()
 }

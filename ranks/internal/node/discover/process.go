@@ -165,11 +165,7 @@ func readMemory(pid int, name string, known *programs) memory {
 		m.UsesMPI = true
 		return m
 	}
-	maps, _ := os.Open(folder + "/maps")
-	if maps != nil {
-		m.scanMaps(maps)
-		_ = maps.Close()
-	}
+	m.scanMaps(pid)
 	m.UsesVerbs = m.UsesVerbs && !m.UsesMPI && hasVerbsDevice(folder)
 	return m
 }

@@ -23,8 +23,9 @@ import (
 
 // details is what a member remembers for Rank.Process.
 type details struct {
-	fixed inspect.Process // the part that is read once
-	began time.Time
+	fixed    inspect.Process // the part that is read once
+	searched []string        // the libraries among which it was looked for
+	began    time.Time
 	// stay is where the rank has stood since the last sample, and slot its place among those there,
 	// from 1, if it got one.
 	stay         stay
@@ -87,12 +88,15 @@ func (s *slots) leave(at place) {
 func (m *member) readFixed(ctx context.Context, r *reading) {
 	fixed := &m.details.fixed
 	// A program may exec one that has another MPI.
-	if fixed.Settings == nil || !slices.Contains(m.process.Libraries, fixed.LibraryPath) && slices.ContainsFunc(m.process.Libraries, identity.IsMPILibrary) {
-		*fixed, _ = sampler.Examine(ctx, m.process, func(view space.View) (p inspect.Process) {
+	if fixed.Settings == nil || !slices.Contains(m.process.Libraries, fixed.LibraryPath) && !slices.Equal(m.process.Libraries, m.details.searched) {
+		found, err := sampler.Examine(ctx, m.process, func(view space.View) (p inspect.Process) {
 			p.LibraryPath, p.Library = identity.Library(view)
 			p.Settings, _ = resources.Settings(m.pid)
 			return p
 		})
+		if err == nil {
+			*fixed, m.details.searched = found, m.process.Libraries
+		}
 	}
 	if r.Process = new(*fixed); fixed.Settings == nil {
 		r.Unobserved = append(r.Unobserved, inspect.Unobserved{What: "settings", Why: "the process's memory could not be read"})

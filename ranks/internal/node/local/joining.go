@@ -85,7 +85,7 @@ func (m *member) judgeWorld(ctx context.Context, size int) {
 	case singleton != nil:
 		m.stage, singleton.Launcher, singleton.Inferred = alone, start.Launcher, size == 0
 	// What was found may have been a wrapper, with other variables, that has since become the program.
-	case err == nil && (found.UsesMPI || !slices.ContainsFunc(m.process.Libraries, identity.IsMPILibrary)):
+	case err == nil && (found.UsesMPI || m.details.fixed.LibraryPath == ""):
 		m.stage = joined
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/internal/logs"
 	"mpistuck/internal/probe"
-	"mpistuck/ranks/internal/library/identity"
 	"mpistuck/ranks/internal/library/mpi"
 	"mpistuck/ranks/internal/library/unprobed"
 	"mpistuck/ranks/internal/node/control"
@@ -112,10 +111,10 @@ func (n *Node) read(ctx context.Context, m *member, request Request) reading {
 	r.Verbs, unobserved = n.verbs.Read(ctx, m.pid, m.segment, process.Locator(ctx), full)
 	r.Unobserved = append(r.Unobserved, unobserved...)
 	lap("verbs")
+	m.readFixed(ctx, &r)
 	m.readMPI(ctx, &r)
 	lap("the probe's MPI tables")
 	r.Now = inspect.Stamp(probe.Now())
-	m.readFixed(ctx, &r)
 	m.readBuilt(&r)
 	m.readWakers(&r, &n.neighbours.Load().Holders)
 	lap("settings and signals")
@@ -205,11 +204,11 @@ func (m *member) explainNoMPI(r *reading, err error) {
 	case !errors.Is(err, probe.ErrAbsent):
 	case !r.Probed:
 		missing.Why, missing.Fix = "the job was started without the probe", `start it with "mpistuck run -- COMMAND"`
-	case !slices.ContainsFunc(m.process.Libraries, identity.IsMPILibrary):
+	case m.details.fixed.LibraryPath == "":
 		missing.Why = "no shared MPI library is loaded: MPI is linked statically, where the probe cannot see it, or is not loaded yet"
 		missing.Fix = "link the program with the shared MPI library"
 	case inCall:
-		missing.Why = "the probe could not set itself up, and said why on the job's standard error, or the program uses MPI sessions"
+		missing.Why = "the probe could not set itself up, and said why on the job's standard error"
 	default:
 		r.MPI = &inspect.MPI{Phase: inspect.NotStarted}
 		return
