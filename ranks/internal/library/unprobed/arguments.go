@@ -3,6 +3,8 @@ package unprobed
 import (
 	"encoding/binary"
 	"iter"
+	"slices"
+	"strings"
 
 	"mpistuck/inspect"
 	"mpistuck/ranks/internal/code/callsite"
@@ -47,7 +49,24 @@ const (
 	mpichKindMask = 0x3c000000
 )
 
+// Values of the MPI 5 standard ABI. Its MPI_COMM_WORLD is no handle in any other.
+const (
+	standardAnySource = -1
+	standardAnyTag    = -2
+	standardProcNull  = -3
+	standardWorld     = 0x101
+)
+
+// hasStandardABI goes by the name that the standard prescribes, since only running its code would tell
+// more. Its handles are addresses, whichever MPI is behind it.
+func (l *look) hasStandardABI() bool {
+	return slices.ContainsFunc(l.Space.Libraries(), func(file string) bool { return strings.Contains(file, "/libmpi_abi.so") })
+}
+
 func (l *look) specialRanks() (anySource, procNull int) {
+	if l.hasStandardABI() {
+		return standardAnySource, standardProcNull
+	}
 	if l.isOpenMPI {
 		return ompi.AnySource, ompi.ProcNull
 	}
@@ -58,6 +77,13 @@ func (l *look) specialRanks() (anySource, procNull int) {
 // be read, only the members of MPI_COMM_WORLD are known.
 func (l *look) commOf(s *thread) (found *queues.Communicator) {
 	for handle, fortran := range s.argument(s.comm) {
+		if handle == standardWorld && !fortran && !l.isOpenMPI {
+			handle = mpichWorld
+		} else if handle == standardWorld && !fortran {
+			return queues.World(l.size)
+		} else if !l.isOpenMPI && l.hasStandardABI() {
+			continue
+		}
 		switch {
 		case l.mpi != nil:
 			found = l.mpi.Communicator(handle, fortran)
@@ -89,7 +115,7 @@ func (l *look) namedRequests(s *thread) (named []*queues.Request, known bool) {
 		count, known = 1, true
 	}
 	for array, fortran := range s.argument(s.requests) {
-		if fortran || !known || count > most || l.mpi == nil {
+		if fortran || !known || count > most || l.mpi == nil || !l.isOpenMPI && l.hasStandardABI() {
 			continue
 		}
 		for i := range count {

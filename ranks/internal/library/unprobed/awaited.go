@@ -177,6 +177,9 @@ func (l *look) describeMessages(s *thread) []inspect.Awaited {
 	for _, m := range s.messages {
 		peer, peerKnown := s.integer(m.peer)
 		tag, tagKnown := s.integer(m.tag)
+		if tag == standardAnyTag && l.hasStandardABI() {
+			tag = inspect.AnyTag
+		}
 		q := inspect.Request{
 			Op: m.op, Call: s.call, Site: s.site, Comm: comm.ID, Peer: comm.WorldRank(peer), Tag: tag, Waiter: s.TID,
 			Synchronous: strings.HasPrefix(s.call, "MPI_Ssend"),
