@@ -101,7 +101,7 @@ func (g *Gate) Admit(kind GateKind) (arrival func(context.Context) (Arrival, err
 		}
 		// The first read may have passed the name before it was written.
 		core, err := g.segment.core()
-		return Arrival{int(core.gate.tid), Text(core.gate.operation[:])}, err
+		return Arrival{g.segment.threads.translate(core.gate.tid), Text(core.gate.operation[:])}, err
 	}, nil
 }
 

@@ -26,10 +26,11 @@ type Storage interface {
 // no count or index in it is trusted. It outlives the process for as long as it is open.
 type Segment struct {
 	storage Storage
+	threads *threadIDs
 }
 
 // NewSegment reads a segment from storage.
-func NewSegment(storage Storage) *Segment { return &Segment{storage} }
+func NewSegment(storage Storage) *Segment { return &Segment{storage: storage} }
 
 // InMemory returns a segment with one section, for tests of that section's reader.
 func InMemory[T any](id SectionID, version uint32, tables *T) *Segment {
@@ -60,7 +61,7 @@ func Open(pid int) (*Segment, error) {
 			continue
 		}
 		if file := openMemfd(folder + entry.Name()); file != nil {
-			return NewSegment(file), nil
+			return &Segment{file, threadIDsOf(pid)}, nil
 		}
 	}
 	return nil, ErrAbsent
@@ -110,6 +111,7 @@ const (
 
 // Section reads the tables of one half. After a failure its reads give zeros, and Err says why.
 type Section struct {
+	threads *threadIDs
 	storage Storage
 	base    int64
 	err     error
@@ -145,13 +147,13 @@ func (s *Segment) Section(id SectionID, version uint32, size uintptr) (*Section,
 	case found.version != version || uintptr(found.size) != size:
 		return nil, errOtherVersion
 	}
-	return &Section{storage: s.storage, base: int64(id) * sectionSpan}, nil
+	return &Section{storage: s.storage, threads: s.threads, base: int64(id) * sectionSpan}, nil
 }
 
 // ControlThread is the id of the probe's own thread, or 0.
 func (s *Segment) ControlThread() int {
 	core, _ := s.core()
-	return int(core.controlTID)
+	return s.threads.translate(core.controlTID)
 }
 
 // Err is the first failure of a read.

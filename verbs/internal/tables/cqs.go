@@ -27,13 +27,13 @@ func (r *reader) readCQs(calls []blockingCall) {
 		cq := r.cq(record)
 		for _, call := range calls {
 			if cq.HasChannel && call.kind == callGetCQEvent && call.target == uint32(record.channel) {
-				cq.Sleepers = append(cq.Sleepers, int(call.tid))
+				cq.Sleepers = append(cq.Sleepers, r.section.Thread(call.tid))
 			}
 		}
 		if record.unacked > 0 {
 			r.rank.Events = append(r.rank.Events, inspect.Event{
 				Source: inspect.CompletionEvent, Name: "completion", On: inspect.CQObject, Object: cq.ID,
-				Count: uint64(record.unacked), Thread: int(record.lastEvent.tid),
+				Count: uint64(record.unacked), Thread: r.section.Thread(record.lastEvent.tid),
 				Site: r.site(record.lastEvent.site), Taken: inspect.Stamp(record.lastEvent.at),
 			})
 		}
@@ -73,7 +73,7 @@ func (r *reader) steps(record *cqRecord) []inspect.CQOperation {
 	for _, step := range latest(record.steps[:], record.stepCount) {
 		if kind, known := stepKinds[step.kind]; known {
 			operations = append(operations, inspect.CQOperation{
-				Kind: kind, At: inspect.Stamp(step.at), Thread: int(step.tid), Site: r.site(step.site, step.outerSite),
+				Kind: kind, At: inspect.Stamp(step.at), Thread: r.section.Thread(step.tid), Site: r.site(step.site, step.outerSite),
 			})
 		}
 	}

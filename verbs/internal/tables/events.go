@@ -34,7 +34,7 @@ func (r *reader) readCalls(records []blockingCall) {
 		if !known {
 			continue
 		}
-		call.Thread, call.Site, call.Since = int(record.tid), r.site(record.site), inspect.Stamp(record.since)
+		call.Thread, call.Site, call.Since = r.section.Thread(record.tid), r.site(record.site), inspect.Stamp(record.since)
 		if call.Destroys != "" {
 			call.Object = uint64(record.target)
 		}
@@ -50,7 +50,7 @@ func (r *reader) readEvents() {
 		event := inspect.Event{
 			Source: inspect.CMEvent, Name: words.CMEvents.Of(uint32(record.type_)),
 			On: objectKinds[record.targetKind], Object: uint64(record.target), Count: 1,
-			Thread: int(record.tid), Site: r.site(record.object.site), Taken: inspect.Stamp(record.object.created),
+			Thread: r.section.Thread(record.tid), Site: r.site(record.object.site), Taken: inspect.Stamp(record.object.created),
 		}
 		if record.source == sourceAsync {
 			event.Source, event.Name = inspect.AsyncEvent, words.AsyncEvents.Of(uint32(record.type_))

@@ -45,7 +45,7 @@ func (r *reader) registration(call blockingCall) inspect.Registration {
 	record := call.registration
 	registration := inspect.Registration{
 		Device: r.device(record.device), Address: record.address, Length: record.length, Access: words.Access(record.access),
-		Thread: int(call.tid), Site: r.site(call.site), Since: inspect.Stamp(call.since), Attempts: record.attempts,
+		Thread: r.section.Thread(call.tid), Site: r.site(call.site), Since: inspect.Stamp(call.since), Attempts: record.attempts,
 		Last: inspect.Stamp(record.last), Held: record.held != 0, Superseded: record.superseded != 0,
 		Completions: record.completions,
 	}

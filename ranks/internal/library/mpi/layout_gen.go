@@ -3,7 +3,7 @@
 package mpi
 
 const (
-	mpiSectionVersion = 3
+	mpiSectionVersion = 4
 	maxNames          = 512
 	maxThreads        = 512
 	maxOps            = 16384
@@ -229,6 +229,7 @@ type losses struct {
 	abandoned uint32
 	callbacks uint32
 	names     uint32
+	sessions  uint32
 }
 
 type exception struct {
@@ -246,6 +247,7 @@ type mpiSummary struct {
 	unknownAbi     uint8
 	library        [124]byte
 	lost           losses
+	_              [4]byte
 	exception      exception
 	names          uint32
 	threads        uint32
@@ -263,7 +265,7 @@ type mpiSummary struct {
 type mpiTables struct {
 	summary     mpiSummary
 	names       [512]callName
-	_           [32]byte
+	_           [24]byte
 	threads     [512]thread
 	ops         [16384]op
 	comms       [2048]comm

@@ -36,7 +36,7 @@ type State struct {
 // Locate gives the frames of the call that returns to an address.
 type Locate func(returnAddress uint64) []inspect.Frame
 
-var errUnknownABI = errors.New("its MPI library is of neither the Open MPI nor the MPICH family")
+var errUnknownABI = errors.New("its MPI library has an ABI that the probe does not know, so the probe passes its calls on untouched")
 
 // Read reads a rank's tables without stopping it. Those of a rank that is making calls may be a
 // moment apart from each other.
@@ -54,6 +54,12 @@ func Read(segment *probe.Segment, locate Locate) (*State, error) {
 	case t.summary.unknownAbi > 1 || int(t.summary.phase) >= len(phases) || t.summary.worldSize < 0 || t.summary.worldSize > largestWorld ||
 		t.summary.worldRank < 0 || t.summary.worldRank >= max(t.summary.worldSize, 1):
 		return nil, errors.New("the process overwrote the probe's tables; look for a stray write in the program")
+	}
+	for i := range t.threads {
+		t.threads[i].tid = int32(section.Thread(t.threads[i].tid))
+	}
+	for i, tid := range t.summary.libraryThreads {
+		t.summary.libraryThreads[i] = int32(section.Thread(tid))
 	}
 	t.contexts = readContexts(section, locate)
 	t.before = make([]int, len(t.runs)+1)
@@ -176,6 +182,7 @@ func (l losses) describe() string {
 		{l.errors, "MPI calls returned an error, so their effect is unknown"},
 		{l.callbacks, "error handlers or callbacks of the progress engine did not fit the probe's tables of 16"},
 		{l.names, fmt.Sprintf("names of MPI calls did not fit the probe's table of %d", maxNames)},
+		{l.sessions, "MPI sessions were open beside another, or beside MPI_Init, which the probe cannot follow"},
 		{l.abandoned, "MPI calls were left by a jump, or had a callback that called MPI"},
 	} {
 		if loss.count > 0 {

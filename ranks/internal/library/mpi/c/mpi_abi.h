@@ -1,6 +1,6 @@
-// The probe is built without mpi.h, so that one library serves every MPI of the Open MPI and MPICH
-// families. This is what differs between the two, and the few MPI calls that the probe makes
-// itself.
+// The probe is built without mpi.h, so that one library serves the ABIs of Open MPI, of MPICH and
+// of the MPI 5 standard. This is what differs between them, and the few MPI calls that the probe
+// makes itself.
 #pragma once
 #include "probe.h"
 
@@ -11,17 +11,17 @@ typedef uintptr_t word;
 
 enum { UNDEFINED_RANK = -32766 };
 
-// Room for an MPI_Status of either family.
+// Room for an MPI_Status of any of them.
 struct status {
     int fields[8];
 } __attribute__((aligned(8)));
 
 struct abi {
     word handle_mask; // MPICH's handles are ints, and the rest of their register is garbage
-    word world, self, comm_null, group_null, type_null, request_null, status_ignore;
+    word world, self, comm_null, group_null, type_null, byte, request_null, status_ignore;
     // An operation that was over at once gets a handle that is shared with all others like it.
     word finished_mask, finished;
-    int any_source, proc_null, lock_exclusive;
+    int any_source, any_tag, proc_null, lock_exclusive;
     int status_size, status_source, status_tag; // the last two index `fields`
 
     int (*Comm_rank)(word comm, int *rank);
@@ -40,12 +40,17 @@ struct abi {
     int (*Comm_create_keyval)(void *copy, void *delete, int *key, void *state);
     int (*Comm_set_attr)(word comm, int key, void *value);
     int (*Comm_free_keyval)(int *key);
+    int (*Initialized)(int *flag);
 };
 
 extern struct abi abi;
 
-// Fills in `abi`, or returns false for an MPI of neither family.
+// Fills in `abi`, or returns false for an ABI that is none of those.
 bool abi_detect(void);
+// Completes it with what can be asked only after MPI_Init.
+void abi_find_shared_request(void);
+int abi_thread_level(void); // as an enum thread_level
+bool abi_same_library(const void *address, const void *other);
 
 // These take any handle that a program may pass, and raise no error. An invalid datatype has size
 // 0.

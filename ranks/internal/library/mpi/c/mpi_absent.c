@@ -92,7 +92,7 @@ static void hide_wrappers(const struct dynamic *own, void *library) {
 
 void mpi_withdraw_absent(void) {
     Dl_info mpi, probe;
-    if (!dladdr((void *)abi.Query_thread, &mpi) || !dladdr((void *)visit, &probe))
+    if (!dladdr((void *)abi.Get_library_version, &mpi) || !dladdr((void *)visit, &probe))
         return;
     void *library = dlopen(mpi.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (library && (absent.memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC)) >= 0) {

@@ -69,6 +69,8 @@ void *mpi_next(const char *name);
 void mpi_claim_thread(void);
 // Ends the call that the thread is in, if one from this site shows that the program has control.
 bool mpi_abandon_outer_call(const struct entry *entry, word site);
+// Ends MPI_Init, if a call from this site shows that only a profiler's part of it is left.
+bool mpi_profiler_ends_init(word site);
 void mpi_measure_type(word type);
 void mpi_record(enum ring_kind kind);
 

@@ -75,7 +75,7 @@ uint16_t group_of_ranks(const int *world_ranks, int size) {
 
 uint16_t group_of(word handle) {
     int size = 0;
-    int *ranks = abi_translate(handle, world_group, &size);
+    int *ranks = world_group ? abi_translate(handle, world_group, &size) : NULL;
     if (!ranks)
         return 0;
     for (int i = 0; i < size; i++)
@@ -193,8 +193,10 @@ static void add_predefined(const struct call *c, word handle, const char *name, 
     comm_add(c, handle, comm);
 }
 
-void comms_start(const struct call *c) {
-    abi.Comm_group(abi.world, &world_group);
+void comms_start(const struct call *c, word world) {
+    world_group = world;
+    if (SUMMARY.comms > 0)
+        return;
     // Translating the world to itself would take some MPIs quadratic time.
     TABLES.runs[0] = (struct run){0, 1, SUMMARY.world_size};
     TABLES.groups[0] = (struct group){.runs = 1, .size = SUMMARY.world_size};
@@ -206,7 +208,9 @@ void comms_start(const struct call *c) {
 }
 
 void comms_stop(void) {
-    abi.Group_free(&world_group);
+    if (world_group)
+        abi.Group_free(&world_group);
+    world_group = 0;
 }
 
 struct envelope collective_begin(struct call *c, uint16_t number, int root, int64_t bytes) {

@@ -34,8 +34,22 @@ int group_member(uint16_t group, int rank); // its rank in the world, or PEER_NO
 // Enters a communicator whose id, kind and groups are filled in. It returns 0 if there is no room.
 uint16_t comm_add(const struct call *c, word handle, struct comm comm);
 void comm_retire(uint16_t comm);
-void comms_start(const struct call *c);
+// `world` is a group of all ranks, which is kept until comms_stop. It may be called again after
+// that.
+void comms_start(const struct call *c, word world);
 void comms_stop(void);
+
+// Attaches the probe at the program's first call, and then is mpi_dispatch.
+int mpi_attach_and_dispatch(struct entry *entry, const struct shape *shape, word site, word *a,
+                            int (*handler)(struct call *));
+// Makes a call that may start the library's threads, and notes those.
+int mpi_forward_noting_threads(const struct call *c);
+void mpi_describe_library(int thread_level);
+
+// Whether the communicators that a session makes are entered. MPI_Init ends that for good.
+bool sessions_are_followed(void);
+void sessions_give_way(void);
+bool sessions_have_ended(void);
 
 void callers_count(uint16_t comm, word context, uint16_t call, uint64_t ordinal);
 void callers_forget(uint16_t comm);

@@ -2,7 +2,7 @@
 //
 // An id is a hash of the parent's id, the call's number among the parent's collectives, and the
 // members. Every member knows all three, so they agree on it without a word. A communicator that
-// has no known parent (from spawn, connect, accept, join or a session) is not entered at all.
+// has no known parent (from spawn, connect, accept or join) is not entered at all.
 #include "mpi_ops.h"
 #include <string.h>
 
@@ -85,7 +85,7 @@ static int create(struct call *c) {
     return create_on(c, comm_find(handle_of(c->a[c->shape->comm])));
 }
 
-// Two calls are collective over ranks that share no communicator yet. A stand-in with those ranks
+// Three calls are collective over ranks that share no communicator yet. A stand-in with those ranks
 // counts how often they have met, and is the parent. Its id serves as its handle.
 static uint16_t stand_in(const struct call *c, struct comm comm, uint64_t seed) {
     comm.id = mix(seed, members_hash(&comm)) | 1ull << 63;
@@ -101,6 +101,20 @@ static int create_from_group(struct call *c) {
         return create_on(c, 0);
     struct comm members = {.kind = COMM_INTRA, .local = group, .remote = group};
     return create_on(c, stand_in(c, members, mix(comm_at(parent)->id, (uint32_t)c->a[3])));
+}
+
+static int create_in_session(struct call *c) {
+    const char *tag = (const char *)c->a[2];
+    uint16_t group = 0;
+    if (sessions_are_followed() && tag && abi_is_group(handle_of(c->a[1])))
+        group = group_of(handle_of(c->a[1]));
+    if (!group)
+        return create_on(c, 0);
+    uint64_t seed = 0;
+    while (*tag)
+        seed = mix(seed, (uint8_t)*tag++);
+    struct comm members = {.kind = COMM_INTRA, .local = group, .remote = group};
+    return create_on(c, stand_in(c, members, seed));
 }
 
 // The two groups' leaders exchange a message, on the communicator and with the tag that they give.
@@ -170,6 +184,7 @@ CREATES(File_open, 5, FILE_HANDLE)
 WRAP(Comm_idup, 3, create, .comm = 1, .result = 2, .request = 3, .variant = SAME_MEMBERS)
 WRAP(Comm_idup_with_info, 4, create, .comm = 1, .result = 3, .request = 4, .variant = SAME_MEMBERS)
 WRAP(Comm_create_group, 4, create_from_group, .result = 4)
+WRAP(Comm_create_from_group, 5, create_in_session, .result = 5)
 WRAP(Intercomm_create, 6, create_intercomm, .result = 6)
 
 WRAP_BOTH(Win_create, 6, create, .comm = 5, .result = 6, .variant = WINDOW)

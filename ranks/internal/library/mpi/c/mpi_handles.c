@@ -2,9 +2,9 @@
 // been checked, and an error in its question would go to the handler of MPI_COMM_WORLD, which as a
 // rule aborts.
 //
-// Open MPI's handles are pointers, and it refuses only the null ones. MPICH's are a storage class,
-// a kind and an index. It refuses an index beyond its storage, which only grows, so all is well up
-// to the highest handle that it has given out.
+// Open MPI's and the standard ABI's are pointers, and only the null ones are refused. MPICH's are a
+// storage class, a kind and an index. It refuses an index beyond its storage, which only grows, so
+// all is well up to the highest handle that it has given out.
 #include "mpi_call.h"
 
 enum storage { INVALID, BUILT_IN, DIRECT, INDIRECT };

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum mpi_bounds {
-    MPI_SECTION_VERSION = 3,
+    MPI_SECTION_VERSION = 4,
     MAX_NAMES = 512,
     MAX_THREADS = 512,
     MAX_OPS = 16384,
@@ -193,6 +193,7 @@ struct losses {
     uint32_t abandoned;
     uint32_t callbacks;
     uint32_t names;
+    uint32_t sessions;
 };
 
 // The uncaught exception that is ending a script.

@@ -10,7 +10,7 @@ HOT struct envelope describe(const struct call *c, enum op_kind kind, int count,
         .flags = c->shape->op_flags,
         .comm = comm_find(handle_of(c->a[c->shape->comm])),
         .peer = peer_of(c->a[peer]),
-        .tag = (int)c->a[peer + 1],
+        .tag = (int)c->a[peer + 1] == abi.any_tag ? TAG_ANY : (int)c->a[peer + 1],
         .bytes = count ? bytes_of(c, count, count + 1) : 0,
     };
 }

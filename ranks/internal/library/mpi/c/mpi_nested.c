@@ -10,7 +10,8 @@ struct code {
     bool is_mpi;
 };
 
-static bool is_mpi_library(const char *path) {
+// The components and bindings of an MPI export nothing that sets them apart.
+static bool is_part_of_mpi(const char *path) {
     static const char *const prefixes[] = {"libmpi", "libmca", "mca_", "libopen-", "libhcoll"};
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
@@ -26,7 +27,9 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *wanted) {
          part++) {
         word start = object->dlpi_addr + part->p_vaddr;
         if (part->p_type == PT_LOAD && code->start - start < part->p_memsz) {
-            *code = (struct code){start, part->p_memsz, is_mpi_library(object->dlpi_name)};
+            *code = (struct code){start, part->p_memsz,
+                                  (word)abi.Get_library_version - start < part->p_memsz ||
+                                      is_part_of_mpi(object->dlpi_name)};
             return 1;
         }
     }
@@ -35,6 +38,8 @@ static int find_code(struct dl_phdr_info *object, size_t size, void *wanted) {
 
 bool mpi_abandon_outer_call(const struct entry *entry, word site) {
     static __thread struct code latest;
+    if (mpi_profiler_ends_init(site))
+        return true;
     // The callbacks of attributes copy and free their own communicators, which does no harm.
     if (entry->symbol[0] == 'P' || strncmp(entry->symbol, "MPI_Comm_", 9) == 0 ||
         strcmp(entry->symbol, "MPI_Type_free") == 0)
