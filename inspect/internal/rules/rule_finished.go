@@ -12,6 +12,8 @@ import (
 	"mpistuck/internal/words"
 )
 
+const finishedAdvice = "One side makes a call that the other skips. Look for an early exit, an error path, or a loop count that differs between them."
+
 // finishedPeers finds waits for ranks that are in MPI_Finalize, or beyond it.
 func finishedPeers(a *analysis) {
 	var waiters []int
@@ -57,7 +59,7 @@ func finishedPeers(a *analysis) {
 		f.Summary = fmt.Sprintf("%s %s, while %s for %s in %s%s.", words.Capital(culprits.Phrase()), state,
 			words.Subject(f.affected, "still waits", "still wait"), words.Agree(culprits, "it", "them"), position.Call, words.At(position.Site))
 		f.Sites = append(a.sites(culprits), a.sites(f.affected)...)
-		f.Advice = "One side makes a call that the other skips. Look for an early exit, an error path, or a loop count that differs between them."
+		f.Advice = finishedAdvice
 		if len(raised) > 0 {
 			a.describeException(f, raised)
 		}

@@ -31,6 +31,7 @@ var rules = []func(*analysis){
 	sleepsUnderVerbs,
 	torchMismatches,
 	worldMismatches,
+	finishingPeers,
 	divergences,
 	mismatchesOnStacks,
 	collectiveMismatches,
