@@ -30,9 +30,9 @@ func Checkup(ctx context.Context) []Check {
 	if at := slices.IndexFunc(scheduler.All, scheduler.Scheduler.Installed); at >= 0 {
 		installed = scheduler.All[at].Name()
 	}
-	checks := checkup.All(installed, func(ctx context.Context) (notes []string, err error) {
-		_, notes, err = buildProbe(ctx)
-		return notes, err
+	checks := checkup.All(installed, func(ctx context.Context) (notice string, lacks []string, err error) {
+		_, lacks, err = buildProbe(ctx, func(text string) { notice = text })
+		return notice, lacks, err
 	})
 	results := make([][]checkup.Result, len(checks))
 	var group sync.WaitGroup

@@ -29,8 +29,8 @@ type Launch struct {
 // WithProbe builds the probe if need be, and gets it to the nodes on which a command will start ranks.
 // The command may be nil, and its first word stays.
 func WithProbe(ctx context.Context, command []string, options ProbeOptions) (launch Launch, err error) {
-	var path string
-	if path, launch.Notes, err = buildProbe(ctx); err != nil {
+	path, lacks, err := buildProbe(ctx, func(text string) { launch.Notes = append(launch.Notes, text) })
+	if launch.Notes = append(launch.Notes, lacks...); err != nil {
 		return launch, err
 	}
 	if path, err = spread.Library(ctx, path, command); err != nil {
@@ -52,8 +52,12 @@ func WithProbe(ctx context.Context, command []string, options ProbeOptions) (lau
 	return launch, ctx.Err()
 }
 
-func buildProbe(ctx context.Context) (path string, notes []string, err error) {
+// buildProbe's notes say what the probe lacks. It tells notice what is only worth knowing.
+func buildProbe(ctx context.Context, notice func(string)) (path string, notes []string, err error) {
 	library, err := probe.Build(ctx, mpi.ProbePart, verbs.ProbePart)
+	if library.Notice != "" {
+		notice(library.Notice)
+	}
 	if len(library.Missing) > 0 {
 		notes = append(notes, "the probe will see MPI but not RDMA, since it was built without "+strings.Join(library.Missing, " and ")+
 			"; install libibverbs-dev and librdmacm-dev (rdma-core-devel)")

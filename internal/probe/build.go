@@ -7,20 +7,17 @@ package probe
 import (
 	"context"
 	"crypto/sha256"
+	"debug/elf"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // LibraryName is the file name of the built probe.
@@ -42,6 +39,8 @@ type Part struct {
 type Library struct {
 	Path    string
 	Missing []string // the headers for lack of which a part was left out
+	// Notice is set only by the call that compiled it, if the first compiler could not.
+	Notice string
 }
 
 var flags = []string{
@@ -53,41 +52,102 @@ var flags = []string{
 // which it compiles if need be. MPISTUCK_CFLAGS adds to the compiler's flags, and so rules out the
 // installed one.
 func Build(ctx context.Context, parts ...Part) (Library, error) {
-	if path := installed(); path != "" && os.Getenv("MPISTUCK_CFLAGS") == "" {
+	if path := installed(); path != "" && len(extraFlags()) == 0 {
 		return Library{Path: path}, nil
 	}
-	cc, err := findCompiler()
+	b, err := newBuild(parts)
 	if err != nil {
 		return Library{}, err
 	}
-	var library Library
-	key := sha256.New()
-	files := map[string][]byte{}
-	// libc's headers stand for its version.
-	for _, part := range append([]Part{{coreSources, []string{"features.h", "pthread.h"}}}, parts...) {
-		headers, err := cc.preprocess(ctx, part.Headers)
-		switch {
-		case err != nil && len(files) == 0:
-			return Library{}, fmt.Errorf("%w; install the C library's headers (libc6-dev or glibc-devel), or set CC to a compiler that works", err)
-		case err != nil:
-			library.Missing = append(library.Missing, part.Headers...)
-			continue
-		}
-		key.Write(headers)
-		if err := readSources(part.Sources, files); err != nil {
-			return Library{}, err
+	if whole := b.path(nil); exists(whole) {
+		return Library{Path: whole}, nil
+	}
+	library, err := b.withAnyCompiler(ctx)
+	if err != nil && ctx.Err() == nil {
+		if earlier, found := b.anyInCache(); found {
+			return earlier, nil
 		}
 	}
-	_, _ = fmt.Fprintln(key, runtime.GOARCH, flags, cc)
+	return library, err
+}
+
+// build is the making of one version of the probe, for one C library.
+type build struct {
+	parts []Part // the core comes first
+	stem  string // of its folders in the cache
+}
+
+// newBuild runs nothing, so that a compute node needs no compiler to find what a login node has built.
+func newBuild(parts []Part) (*build, error) {
+	b := &build{parts: append([]Part{{coreSources, []string{"features.h", "pthread.h"}}}, parts...)}
+	key, files := sha256.New(), map[string][]byte{}
+	for _, part := range b.parts {
+		if err := readSources(part.Sources, files); err != nil {
+			return nil, err
+		}
+	}
+	_, _ = fmt.Fprintln(key, runtime.GOARCH, libcVersions(), flags, extraFlags())
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		_, _ = fmt.Fprintf(key, "%s %d %s", name, len(files[name]), files[name])
 	}
 	cache, err := CacheFolder()
-	if err != nil {
-		return Library{}, err
+	b.stem = filepath.Join(cache, fmt.Sprintf("probe-%.8x-", key.Sum(nil)))
+	return b, err
+}
+
+// path is where the probe that lacks those headers lies, for this value of CC.
+func (b *build) path(missing []string) string {
+	return filepath.Join(fmt.Sprintf("%s%.4x", b.stem, sha256.Sum256(fmt.Append(nil, strings.Fields(os.Getenv("CC")), missing))), LibraryName)
+}
+
+// missingFile lists, beside a probe, the headers that it was built without.
+const missingFile = "missing"
+
+// anyInCache returns the most complete probe that any compiler has built.
+func (b *build) anyInCache() (best Library, found bool) {
+	entries, _ := os.ReadDir(filepath.Dir(b.stem))
+	for _, entry := range entries {
+		folder := filepath.Join(filepath.Dir(b.stem), entry.Name())
+		list, err := os.ReadFile(filepath.Join(folder, missingFile))
+		library := Library{Path: filepath.Join(folder, LibraryName), Missing: strings.Fields(string(list))}
+		if err == nil && strings.HasPrefix(folder, b.stem) && exists(library.Path) && (!found || len(library.Missing) < len(best.Missing)) {
+			best, found = library, true
+		}
 	}
-	library.Path = filepath.Join(cache, fmt.Sprintf("probe-%x", key.Sum(nil)[:8]), LibraryName)
-	return library, fillCache(library.Path, func(folder string) error { return cc.compile(ctx, folder, files) })
+	return best, found
+}
+
+func (b *build) withAnyCompiler(ctx context.Context) (library Library, err error) {
+	err = tryCompilers(ctx, func(cc compiler, earlier error) (err error) {
+		var compiled bool
+		if library, compiled, err = b.with(ctx, cc); compiled && earlier != nil {
+			reason, _, _ := strings.Cut(earlier.Error(), "\n")
+			library.Notice = fmt.Sprintf("the probe was built with %s, since %s", cc[0], reason)
+		}
+		return err
+	})
+	return library, err
+}
+
+func (b *build) with(ctx context.Context, cc compiler) (library Library, compiled bool, err error) {
+	files := map[string][]byte{}
+	for i, part := range b.parts {
+		switch err := cc.findHeaders(ctx, part.Headers); {
+		case err != nil && i == 0:
+			return Library{}, false, err
+		case err != nil:
+			library.Missing = append(library.Missing, part.Headers...)
+		default:
+			if err := readSources(part.Sources, files); err != nil {
+				return Library{}, false, err
+			}
+		}
+	}
+	library.Path, files[missingFile] = b.path(library.Missing), []byte(strings.Join(library.Missing, "\n"))
+	if err = fillCache(library.Path, func(folder string) error { compiled = true; return cc.compile(ctx, folder, files) }); err != nil {
+		return Library{}, false, err
+	}
+	return library, compiled, nil
 }
 
 func readSources(sources fs.FS, files map[string][]byte) error {
@@ -100,84 +160,27 @@ func readSources(sources fs.FS, files map[string][]byte) error {
 	return err
 }
 
-// compiler is a command with its leading arguments.
-type compiler []string
-
-func findCompiler() (compiler, error) {
-	extra := strings.Fields(os.Getenv("MPISTUCK_CFLAGS"))
-	if cc := strings.Fields(os.Getenv("CC")); len(cc) > 0 {
-		if _, err := exec.LookPath(cc[0]); err != nil {
-			return nil, fmt.Errorf("the probe needs a C compiler, and CC names %q, which was not found; correct or unset CC", cc[0])
-		}
-		return append(cc, extra...), nil
-	}
-	for _, name := range []string{"gcc", "cc", "clang"} {
-		if _, err := exec.LookPath(name); err == nil {
-			return append(compiler{name}, extra...), nil
-		}
-	}
-	return nil, errors.New("the probe needs a C compiler once, and there is none on PATH; install gcc, load its module, or set CC")
-}
-
-func (cc compiler) run(ctx context.Context, folder, input string, args ...string) ([]byte, error) {
-	command := exec.CommandContext(ctx, cc[0], slices.Concat(cc[1:], args)...)
-	command.Dir, command.Stdin = folder, strings.NewReader(input)
-	output, err := command.Output()
-	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
-		err = fmt.Errorf("%w\n%s", err, strings.TrimSpace(string(exit.Stderr)))
-	}
+// libcVersions stands for the system's C library: a probe that was linked with a newer one would keep
+// programs from starting. It is the one beside the shell's loader.
+func libcVersions() (names []string) {
+	shell, err := elf.Open("/bin/sh")
 	if err != nil {
-		return nil, fmt.Errorf("%s could not compile the probe: %w", cc[0], err)
+		return nil
 	}
-	return output, nil
-}
-
-func (cc compiler) preprocess(ctx context.Context, headers []string) ([]byte, error) {
-	if len(headers) == 0 {
-		return nil, nil
+	defer func() { _ = shell.Close() }()
+	var loader []byte
+	if section := shell.Section(".interp"); section != nil {
+		loader, _ = section.Data()
 	}
-	return cc.run(ctx, "", "#include <"+strings.Join(headers, ">\n#include <")+">\n", "-E", "-P", "-dD", "-x", "c", "-")
-}
-
-// compile leaves the sources beside the library, where a debugger finds them.
-func (cc compiler) compile(ctx context.Context, folder string, files map[string][]byte) error {
-	names := slices.Sorted(maps.Keys(files))
-	for _, name := range names {
-		if err := os.WriteFile(filepath.Join(folder, name), files[name], 0o644); err != nil {
-			return err
-		}
+	resolved, _ := filepath.EvalSymlinks(strings.TrimRight(string(loader), "\x00"))
+	libc, err := elf.Open(filepath.Join(filepath.Dir(resolved), "libc.so.6"))
+	if err != nil {
+		return []string{resolved}
 	}
-	link := append(slices.Clone(flags), "-shared", "-o", LibraryName)
-	link = append(link, "-Wl,--as-needed")       // CC may be mpicc, and must not bring its MPI along
-	link = append(link, "-Wl,--hash-style=both") // the older table tells how many symbols there are
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(min(runtime.GOMAXPROCS(0), 8)) // a login node is shared
-	for _, name := range names {
-		switch path.Ext(name) {
-		case ".c":
-			object := name + ".o"
-			link = append(link, object)
-			defer func() { _ = os.Remove(filepath.Join(folder, object)) }()
-			group.Go(func() error {
-				_, err := cc.run(groupCtx, folder, "", append(slices.Clone(flags), "-c", "-o", object, name)...)
-				return err
-			})
-		case ".map":
-			link = append(link, "-Wl,--version-script="+name)
-		}
+	defer func() { _ = libc.Close() }()
+	versions, _ := libc.DynamicVersions()
+	for _, version := range versions {
+		names = append(names, version.Name)
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	_, err := cc.run(ctx, folder, "", append(link, "-ldl")...)
-	return err
-}
-
-// Compile runs the C compiler that builds the probe in a folder, with source on its standard input.
-func Compile(ctx context.Context, folder, source string, args ...string) error {
-	cc, err := findCompiler()
-	if err == nil {
-		_, err = cc.run(ctx, folder, source, append(args, "-x", "c", "-")...)
-	}
-	return err
+	return names
 }

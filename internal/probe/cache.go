@@ -88,17 +88,21 @@ func exposed(path string) bool {
 	return false
 }
 
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 // fillCache has build make the library's folder unless it exists. The folder appears whole, by a
 // rename. The lock only saves racing launches the work, as some filesystems have no locks.
 func fillCache(library string, build func(folder string) error) error {
-	exists := func() bool { _, err := os.Stat(library); return err == nil }
-	if exists() {
+	if exists(library) {
 		return nil
 	}
 	folder := filepath.Dir(library)
 	if lock, err := os.Open(filepath.Dir(folder)); err == nil {
 		defer func() { _ = lock.Close() }()
-		if unix.Flock(int(lock.Fd()), unix.LOCK_EX) == nil && exists() {
+		if unix.Flock(int(lock.Fd()), unix.LOCK_EX) == nil && exists(library) {
 			return nil
 		}
 	}
@@ -115,7 +119,7 @@ func fillCache(library string, build func(folder string) error) error {
 			return err
 		}
 	}
-	if err := os.Rename(draft, folder); err != nil && !exists() {
+	if err := os.Rename(draft, folder); err != nil && !exists(library) {
 		return fmt.Errorf("the probe's cache is damaged: %w; remove %q", err, folder)
 	}
 	return nil

@@ -2,6 +2,7 @@
 package checkup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -29,9 +30,9 @@ type Check struct {
 
 func one(status, found, fix string) []Result { return []Result{{status, found, fix}} }
 
-// All returns the checks in the order in which they matter. buildProbe returns what the probe lacks.
+// All returns the checks in the order in which they matter. buildProbe says how the probe was built, and what it lacks.
 // installed names the machine's scheduler, if it has one.
-func All(installed string, buildProbe func(context.Context) (notes []string, err error)) []Check {
+func All(installed string, buildProbe func(context.Context) (notice string, lacks []string, err error)) []Check {
 	return []Check{
 		{"tracing", tracing},
 		{"probe", func(ctx context.Context) []Result { return judgeProbe(buildProbe(ctx)) }},
@@ -45,7 +46,7 @@ func All(installed string, buildProbe func(context.Context) (notes []string, err
 }
 
 // judgeProbe takes the fix from after the semicolon, where the probe's messages have it.
-func judgeProbe(notes []string, err error) []Result {
+func judgeProbe(notice string, notes []string, err error) []Result {
 	if err != nil {
 		notes = []string{"it cannot be built: " + err.Error()}
 	}
@@ -59,7 +60,7 @@ func judgeProbe(notes []string, err error) []Result {
 		results = append(results, Result{Limited, found, fix})
 	}
 	if results == nil {
-		return one(OK, "it is built, with its MPI and verbs halves", "")
+		return one(OK, cmp.Or(notice, "it is built, with its MPI and verbs halves"), "")
 	}
 	return results
 }
