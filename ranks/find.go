@@ -33,6 +33,9 @@ type Target struct {
 	Notice func(text string)
 }
 
+// ClustersVariable names the Slurm clusters in which jobs are looked for, as it does for Slurm's commands.
+const ClustersVariable = scheduler.ClustersVariable
+
 // ParseHosts reads a list of hosts like "n[01-16],gpu3".
 func ParseHosts(list string) ([]string, error) { return hostlist.Expand(list) }
 
@@ -98,8 +101,8 @@ func findOnHosts(hosts []string, id string) (*site, error) {
 	}
 	s := siteOnHosts(hostlist.Unique(slices.Clone(hosts)))
 	if id != "" {
+		s.ID, id = id, scheduler.Unqualified(id)
 		number, _, _ := strings.Cut(id, ".")
-		s.ID = id
 		s.Marks = []string{discover.Mark("slurm", id), discover.Mark("pbs", number), discover.Mark("lsf", id), discover.Mark("flux", strings.Replace(id, "ƒ", "f", 1))}
 	}
 	return s, nil
@@ -121,7 +124,7 @@ func findOnly(ctx context.Context, target Target) (found, error) {
 
 // findByID falls back on the ranks that are here, for a node on which the scheduler cannot be asked.
 func findByID(ctx context.Context, id string) (found, error) {
-	s, failure := scheduledSite(ctx, id, false)
+	s, failure := scheduledSite(ctx, scheduler.All, id, false)
 	if _, several := errors.AsType[*SeveralJobsError](failure); s != nil || several {
 		return found{site: s}, failure
 	}
@@ -206,7 +209,7 @@ func describeLaunches(launches []*discover.Launch) []inspect.Job {
 func siteOfMarks(ctx context.Context, marks []string) *site {
 	for _, mark := range marks {
 		if _, id, _ := strings.Cut(mark, ":"); !strings.Contains(id, ".") {
-			if s, _ := scheduledSite(ctx, id, true); s != nil {
+			if s, _ := scheduledSite(ctx, scheduler.Own, id, true); s != nil {
 				return s
 			}
 		}
@@ -234,7 +237,7 @@ func siteOfLaunch(ctx context.Context, table discover.Table, launch *discover.La
 		if len(steps) == 0 {
 			return nil, cmp.Or(err, fmt.Errorf("process %d (%s) has started no step yet; try again once its job runs", launch.Launcher.PID, launch.Launcher.Name))
 		}
-		return scheduledSite(ctx, steps[0], true)
+		return scheduledSite(ctx, scheduler.All, steps[0], true)
 	}
 	if launch.World == "" { // it has started nothing elsewhere, unless through the scheduler
 		return siteOfMarks(ctx, slices.DeleteFunc(table.Marks(launch.Launcher), func(mark string) bool { return strings.HasPrefix(mark, "slurm:") })), nil

@@ -11,6 +11,7 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/internal/logs"
 	"mpistuck/ranks/internal/cluster/agent"
+	"mpistuck/ranks/internal/cluster/spread"
 	"mpistuck/ranks/internal/node/discover"
 	"mpistuck/ranks/internal/node/local"
 	"mpistuck/ranks/internal/node/order"
@@ -21,6 +22,7 @@ import (
 func ServeIfHelper() {
 	tracer.ServeIfHelper()
 	agent.ServeIfAgent()
+	spread.ServeIfKeeper()
 }
 
 // reach is a way to the ranks of a job.

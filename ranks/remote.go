@@ -37,9 +37,9 @@ func siteOnHosts(hosts []string) *site {
 // scheduledSite asks each scheduler that could know the id. With exact, the id is a number that the
 // job's processes carry, which names one task of an array and not all. It returns nil for an
 // unknown job.
-func scheduledSite(ctx context.Context, id string, exact bool) (*site, error) {
+func scheduledSite(ctx context.Context, among []scheduler.Scheduler, id string, exact bool) (*site, error) {
 	var failure error
-	for _, s := range scheduler.All {
+	for _, s := range among {
 		if !s.Accepts(id) || !s.Installed() {
 			continue
 		}
@@ -90,8 +90,8 @@ func describeScheduled(jobs []*scheduler.Job) []inspect.Job {
 	return described
 }
 
-// connect starts the agents, and has them take up the one job that is meant.
-func (s *site) connect(ctx context.Context, target Target) (reach, error) {
+// connectByRoute starts the agents, and has them take up the one job that is meant.
+func (s *site) connectByRoute(ctx context.Context, target Target) (reach, error) {
 	options := fleet.Options{
 		Route: s.Route, Hosts: s.Hosts, Timing: fleet.Patient,
 		Running: s.running, Layout: s.Layout, Progress: target.Progress, Notice: target.Notice,
@@ -167,7 +167,7 @@ func (s *site) choose(worlds []agent.Part, answered int, missing []inspect.Unrea
 	case len(worlds) > 1:
 		return agent.Part{}, &SeveralJobsError{s.name(worlds)}
 	case answered == 0:
-		return agent.Part{}, errors.New("no node answered" + listMissing(missing))
+		return agent.Part{}, &routeError{s.Route.Name(), missing}
 	}
 	what := "job " + s.ID + " runs no MPI program now; it may be between two, or not have reached one yet"
 	if hosts, only := strings.CutPrefix(s.ID, hostsPrefix); only {

@@ -21,15 +21,15 @@ func init() { _ = os.Setenv("SLURM_CONF", os.DevNull) }
 // /tmp, so a job cannot see t.TempDir: use SharedFolder. Any number of clusters may run at once.
 type Slurm struct{ folder string }
 
-// NewSlurm starts a cluster, which the caller must stop.
-func NewSlurm(nodes int) (*Slurm, error) {
+// NewSlurm starts a cluster, which the caller must stop. The settings are those of slurm-cluster.
+func NewSlurm(nodes int, settings ...string) (*Slurm, error) {
 	folder, err := sharedFolder()
 	if err != nil {
 		return nil, err
 	}
 	s := &Slurm{folder}
 	up := exec.Command(Path("fixtures/lab/slurm-cluster"), "up", folder, strconv.Itoa(nodes))
-	up.Env = append(os.Environ(), "LAB_PORT="+strconv.Itoa(freePorts(nodes+1)))
+	up.Env = append(slices.Concat(os.Environ(), settings), "LAB_PORT="+strconv.Itoa(freePorts(nodes+3)))
 	if output, err := up.CombinedOutput(); err != nil {
 		log, _ := os.ReadFile(filepath.Join(folder, "log", "slurmctld.log"))
 		s.Stop()
@@ -39,9 +39,9 @@ func NewSlurm(nodes int) (*Slurm, error) {
 }
 
 // StartSlurm starts a cluster that lasts until the test ends.
-func StartSlurm(t testing.TB, nodes int) *Slurm {
+func StartSlurm(t testing.TB, nodes int, settings ...string) *Slurm {
 	t.Helper()
-	s, err := NewSlurm(nodes)
+	s, err := NewSlurm(nodes, settings...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,9 +97,10 @@ func SharedFolder(t testing.TB) string {
 // BetweenNodes lets Open MPI ranks on different emulated nodes talk, over loopback.
 var BetweenNodes = []string{"OMPI_MCA_btl=^openib,ofi,uct", "OMPI_MCA_btl_tcp_if_include=lo"}
 
-// Env holds the settings with which commands use this cluster.
+// Env holds the settings with which commands use this cluster. Its nodes have no sshd, and their names
+// must not be looked up.
 func (s *Slurm) Env() []string {
-	return append([]string{"SLURM_CONF=" + filepath.Join(s.folder, "slurm.conf")}, BetweenNodes...)
+	return append([]string{"SLURM_CONF=" + filepath.Join(s.folder, "slurm.conf"), "MPISTUCK_SSH=false"}, BetweenNodes...)
 }
 
 // Command runs a command to its end, as on the login node.

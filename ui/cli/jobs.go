@@ -18,6 +18,7 @@ import (
 func jobsCommand() *cobra.Command {
 	c := &cobra.Command{Use: "jobs", Short: "List running jobs", Args: cobra.NoArgs}
 	user := c.Flags().String("user", "", "list the jobs of the user with this `NAME`")
+	addClustersFlag(c)
 	format := addChoiceFlag(c, "format", "text", []string{"text", "json"}, "the list's form")
 	c.RunE = func(c *cobra.Command, _ []string) error {
 		jobs, err := ranks.Jobs(c.Context(), *user)

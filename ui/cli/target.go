@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -32,11 +33,29 @@ type targetFlags struct {
 
 func addTargetFlags(c *cobra.Command) *targetFlags {
 	flags := targetFlags{owners: addOwnerFlags(c)}
+	addClustersFlag(c)
 	c.Args = cobra.MaximumNArgs(1)
 	c.Flags().IntVar(&flags.pid, "pid", 0, "the `PID` of a rank, the launcher, or any ancestor of the ranks")
 	c.Flags().StringVar(&flags.hosts, "hosts", "", "reach the job by ssh on this `LIST` of nodes, such as 'n[01-16]'")
 	c.Flags().StringVar(&flags.hostfile, "hostfile", "", "reach the job by ssh on the nodes in this `FILE`")
 	return &flags
+}
+
+// clustersFlag sets the variable that means the same to Slurm's commands.
+type clustersFlag struct{}
+
+func addClustersFlag(c *cobra.Command) {
+	c.Flags().VarP(clustersFlag{}, "clusters", "M", "look for Slurm jobs in these `CLUSTERS`, such as beta or all")
+}
+
+func (clustersFlag) String() string { return "" }
+func (clustersFlag) Type() string   { return "CLUSTERS" }
+
+func (clustersFlag) Set(list string) error {
+	if !regexp.MustCompile(`^\w[\w-]*(,\w[\w-]*)*$`).MatchString(list) {
+		return usageError("name clusters with commas between them, as \"sacctmgr list clusters\" shows them")
+	}
+	return os.Setenv(ranks.ClustersVariable, list)
 }
 
 func (f *targetFlags) target(c *cobra.Command, args []string) (target ranks.Target, err error) {

@@ -16,6 +16,8 @@ import (
 
 // Route is a way to a job's nodes.
 type Route interface {
+	// Name is that of its command.
+	Name() string
 	// Groups divides hosts into those that one command can serve.
 	Groups(hosts []string) [][]string
 	// Start starts an agent on each host of a group. With send, it takes this binary there first.

@@ -52,6 +52,9 @@ func (SSH) Interactive(host string, command []string) []string {
 	return login(host, []string{"-t"}, command)
 }
 
+// Name is part of Route.
+func (SSH) Name() string { return "ssh" }
+
 // Groups is part of Route.
 func (SSH) Groups(hosts []string) [][]string { return slices.Collect(slices.Chunk(hosts, 1)) }
 

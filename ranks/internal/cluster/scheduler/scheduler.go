@@ -32,6 +32,9 @@ type Scheduler interface {
 // All are in the order in which they are asked. Flux comes first since it runs inside the others.
 var All = []Scheduler{flux{}, slurm{}, pbs{}, lsf{}}
 
+// Own are the same, for the job of a process on this machine. That is in no other cluster.
+var Own = []Scheduler{flux{}, slurm{ownOnly: true}, pbs{}, lsf{}}
+
 // Phase is what all schedulers' states come down to.
 type Phase int
 

@@ -55,7 +55,7 @@ func TestFind(t *testing.T) {
 		{lsf{}, "93", "bjobs", "Job <93> is not found", 255, ""},
 		{flux{}, "ƒ2a9XkT", "flux", "ƒ2a9XkT|user1|RUN|8|n[1-2]|solver", 0, "f2a9XkT user1 solver 8 running[n1 n2] [flux:f2a9XkT]"},
 		{flux{}, "f2a9XkU", "flux", "f2a9XkU|user1|INACTIVE|8|n1|solver", 0, "f2a9XkU user1 solver 8 finished[n1] [flux:f2a9XkU]"},
-		{slurm{}, "5", "squeue", "5|5|7|7|user1|SUSPENDED|None|2|n[1-2]|n1|two\nlines", 0, "5 user1 two 2 suspended[n1 n2] [slurm:5]"},
+		{slurm{}, "5", "squeue", "5|5|7|7|user1|SUSPENDED|None|2|n[1-2]|n1|alpha|two\nlines", 0, "5 user1 two 2 suspended[n1 n2] [slurm:5]"},
 	} {
 		t.Run(c.scheduler.Name()+" "+c.id, func(t *testing.T) {
 			answers(t, c.command, c.output, c.status)
@@ -87,11 +87,11 @@ func FuzzJobID(f *testing.F) {
 }
 
 func FuzzOutput(f *testing.F) {
-	for _, output := range []string{qstat, "91|0|user1|RUN|4*n1:n2|a", "f2a|user1|RUN|8|n[1-2]|a", "5|5+0|7|7|user1|RUNNING|None|2|n[1-2]|n1|a"} {
+	for _, output := range []string{qstat, "91|0|user1|RUN|4*n1:n2|a", "f2a|user1|RUN|8|n[1-2]|a", "5|5+0|7|7|user1|RUNNING|None|2|n[1-2]|n1|alpha|a"} {
 		f.Add(output)
 	}
 	f.Fuzz(func(t *testing.T, output string) {
-		for _, parse := range []func(string) []*Job{pbs{}.parse, lsf{}.parse, flux{}.parse, slurm{}.parse} {
+		for _, parse := range []func(string) []*Job{pbs{}.parse, lsf{}.parse, flux{}.parse, func(output string) []*Job { return slurm{}.parse(output, "all") }} {
 			for _, job := range parse(output) {
 				for _, host := range job.Hosts {
 					if err := hostlist.Check(host); err != nil {

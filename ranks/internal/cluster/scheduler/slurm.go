@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/hostlist"
@@ -17,7 +18,8 @@ import (
 	"mpistuck/ranks/internal/node/local"
 )
 
-type slurm struct{}
+// slurm asks the clusters that SLURM_CLUSTERS names, or with ownOnly the one that this machine is in.
+type slurm struct{ ownOnly bool }
 
 func (slurm) Name() string { return "slurm" }
 
@@ -34,30 +36,16 @@ func (slurm) Installed() bool {
 }
 
 // slurmID is a job, a task of an array or a component of a heterogeneous job, and perhaps a step.
-var slurmID = regexp.MustCompile(`^(([1-9]\d{0,8})(?:_\d{1,9}|\+\d{1,3})?)(?:\.(\d{1,10}|batch))?$`)
+// From 26.05 a job may go by its SLUID. A cluster's name may come first, as in "beta:48213.0".
+var slurmID = regexp.MustCompile(`^(?:(` + clusterName + `):)?([1-9]\d{0,8}(?:_\d{1,9}|\+\d{1,3})?|[sS][0-9A-Za-z]{13})(?:\.(\d{1,10}|batch))?$`)
 
 func (slurm) Accepts(id string) bool { return slurmID.MatchString(id) }
-
-// slurmEnvironment leaves out the variables that stand for options. Inside a job they describe
-// that job's tasks, and would shape the agents' step.
-func slurmEnvironment() []string {
-	return slices.DeleteFunc(os.Environ(), isSlurmOption)
-}
-
-func isSlurmOption(setting string) bool {
-	name, _, _ := strings.Cut(setting, "=")
-	family, _, _ := strings.Cut(name, "_")
-	return name == "LD_PRELOAD" || slices.Contains([]string{"SLURM", "SLURMD", "SRUN", "SQUEUE", "SINFO", "SCANCEL", "SBCAST", "SCONTROL"}, family) &&
-		!slices.Contains([]string{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}, name)
-}
-
-func askSlurm(ctx context.Context, args ...string) (string, error) {
-	return query(ctx, slurmEnvironment(), args...)
-}
 
 // allocation is a job with its components, of which only a heterogeneous job has several. It is the
 // Route to its nodes.
 type allocation struct {
+	cluster
+	site       func() siteConfig
 	number     string // the plain id, by which srun knows it
 	uid, gid   int
 	components []component
@@ -71,19 +59,21 @@ type component struct {
 }
 
 func (s slurm) List(ctx context.Context, user string) ([]*Job, error) {
-	return s.jobs(ctx, "--states=running", "--user="+user)
+	return s.jobs(ctx, s.clusters(), "--states=running", "--user="+user)
 }
 
-func (s slurm) jobs(ctx context.Context, which ...string) ([]*Job, error) {
-	const format = "--Format=JobID:|,JobArrayID:|,UserID:|,GroupID:|,UserName:|,State:|,Reason:|,NumTasks:|,NodeList:|,BatchHost:|,Name:"
-	output, err := askSlurm(ctx, append([]string{"squeue", "--noheader", "--all", format}, which...)...)
-	return s.parse(output), unlessSays(err, "invalid job id")
+func (s slurm) jobs(ctx context.Context, on cluster, which ...string) ([]*Job, error) {
+	const format = "--Format=JobID:|,JobArrayID:|,UserID:|,GroupID:|,UserName:|,State:|,Reason:|,NumTasks:|,NodeList:|,BatchHost:|,Cluster:|,Name:"
+	output, err := on.ask(ctx, append([]string{"squeue", "--noheader", "--all", format}, which...)...)
+	return s.parse(output, on), unlessSays(err, "invalid job id")
 }
 
-func (s slurm) parse(output string) []*Job {
+func (s slurm) parse(output string, asked cluster) []*Job {
 	var jobs []*Job
-	table := rows(output, 11)
-	slices.SortStableFunc(table, func(a, b []string) int { return cmp.Or(len(a[0])-len(b[0]), strings.Compare(a[0], b[0])) })
+	table := rows(output, 12)
+	slices.SortStableFunc(table, func(a, b []string) int {
+		return cmp.Or(strings.Compare(a[10], b[10]), len(a[0])-len(b[0]), strings.Compare(a[0], b[0]))
+	})
 	for _, row := range table {
 		hosts, err := hostlist.Expand(row[8])
 		uid, errUID := strconv.Atoi(row[2])
@@ -91,9 +81,13 @@ func (s slurm) parse(output string) []*Job {
 			continue // part of a name with a line break in it
 		}
 		id, _, hetero := strings.Cut(row[1], "+")
-		if len(jobs) == 0 || !hetero || jobs[len(jobs)-1].ID != id {
+		on := asked
+		if asked != "" && s.Accepts(row[10]+":1") {
+			on = cluster(row[10])
+		}
+		if id = on.qualify(id); len(jobs) == 0 || !hetero || jobs[len(jobs)-1].ID != id {
 			gid, _ := strconv.Atoi(row[3])
-			jobs = append(jobs, s.newJob(id, row, &allocation{number: row[0], uid: uid, gid: gid, batchHost: row[9], hetero: hetero}))
+			jobs = append(jobs, s.newJob(id, row, &allocation{cluster: on, site: sync.OnceValue(on.config), number: row[0], uid: uid, gid: gid, batchHost: row[9], hetero: hetero}))
 		}
 		job := jobs[len(jobs)-1]
 		a := job.Route.(*allocation)
@@ -105,7 +99,7 @@ func (s slurm) parse(output string) []*Job {
 }
 
 func (s slurm) newJob(id string, row []string, a *allocation) *Job {
-	job := &Job{Job: inspect.Job{ID: id, User: row[4], Program: row[10], Launcher: s.Name()}, UID: a.uid, State: row[5], Route: a, Down: a.down, Layout: a.layout}
+	job := &Job{Job: inspect.Job{ID: id, User: row[4], Program: row[11], Launcher: s.Name()}, UID: a.uid, State: row[5], Route: a, Down: a.down, Layout: a.layout}
 	switch job.State {
 	case "RUNNING", "RESIZING", "SIGNALING", "STOPPED":
 	case "SUSPENDED":
@@ -125,10 +119,12 @@ func (s slurm) Find(ctx context.Context, id string) ([]*Job, error) {
 	if parts == nil {
 		return nil, nil
 	}
-	name, _, _ := strings.Cut(parts[1], "+")
-	jobs, err := s.jobs(ctx, "--states=all", "--jobs="+name)
-	if len(jobs) == 1 && jobs[0].Route.(*allocation).hetero && jobs[0].ID != name { // a component, by its own number
-		jobs, err = s.jobs(ctx, "--states=all", "--jobs="+jobs[0].ID)
+	name, _, _ := strings.Cut(parts[2], "+")
+	jobs, err := s.jobs(ctx, cmp.Or(cluster(parts[1]), s.clusters()), "--states=all", "--jobs="+name)
+	if len(jobs) == 1 {
+		if a := jobs[0].Route.(*allocation); a.hetero && Unqualified(jobs[0].ID) != name { // a component, by its own number
+			jobs, err = s.jobs(ctx, a.cluster, "--states=all", "--jobs="+Unqualified(jobs[0].ID))
+		}
 	}
 	for _, job := range jobs {
 		if parts[3] != "" && job.Phase == Running && err == nil {
@@ -137,6 +133,9 @@ func (s slurm) Find(ctx context.Context, id string) ([]*Job, error) {
 	}
 	return jobs, err
 }
+
+// Unqualified returns a job's id without the name of its cluster.
+func Unqualified(id string) string { return id[strings.IndexByte(id, ':')+1:] }
 
 // step is a running step.
 type step struct {
@@ -148,8 +147,8 @@ type step struct {
 var stepLine = regexp.MustCompile(`^StepId=(\d+(?:_\d+)?)\.(\w+) .*? NodeList=(\S+) .* SrunHost:Pid=(\S+)`)
 
 // listSteps asks about one job, or with none about all.
-func listSteps(ctx context.Context, job ...string) ([]step, error) {
-	output, err := askSlurm(ctx, append([]string{"scontrol", "--oneliner", "show", "step"}, job...)...)
+func (c cluster) listSteps(ctx context.Context, job ...string) ([]step, error) {
+	output, err := c.ask(ctx, append([]string{"scontrol", "--oneliner", "show", "step"}, job...)...)
 	var steps []step
 	for line := range strings.Lines(output) {
 		if found := stepLine.FindStringSubmatch(line); found != nil && !strings.Contains(line, " Name="+stepName) {
@@ -163,12 +162,12 @@ func listSteps(ctx context.Context, job ...string) ([]step, error) {
 // narrow makes a job stand for one of its steps. mpirun starts the first node's ranks itself, and
 // only the others' in a step, so that node stays.
 func (a *allocation) narrow(ctx context.Context, job *Job, number string) error {
-	steps, err := listSteps(ctx, a.number)
+	steps, err := a.listSteps(ctx, a.number)
 	hosts := map[string]bool{a.batchHost: true}
 	var running []string
 	job.Marks = nil
 	for _, step := range steps {
-		if step.job != job.ID && !slices.ContainsFunc(a.components, func(c component) bool { return c.number == step.job }) {
+		if step.job != Unqualified(job.ID) && !slices.ContainsFunc(a.components, func(c component) bool { return c.number == step.job }) {
 			continue
 		}
 		if running = append(running, job.ID+"."+step.number); step.number == number {
@@ -190,7 +189,7 @@ func (a *allocation) narrow(ctx context.Context, job *Job, number string) error 
 
 // StepsOf returns the ids of the Slurm steps that some srun processes of this machine have started.
 func StepsOf(ctx context.Context, sruns []int) ([]string, error) {
-	steps, err := listSteps(ctx)
+	steps, err := slurm{}.clusters().listSteps(ctx)
 	var ids []string
 	for _, step := range steps {
 		host, pid, _ := strings.Cut(step.srun, ":")
@@ -211,7 +210,7 @@ func (a *allocation) hosts() []string {
 }
 
 func (a *allocation) down(ctx context.Context) map[string]string {
-	output, _ := askSlurm(ctx, "sinfo", "--noheader", "--all", "--Node", "--dead", "--format=%N|%T", "--nodes="+hostlist.Compress(a.hosts()))
+	output, _ := a.ask(ctx, "sinfo", "--noheader", "--all", "--Node", "--dead", "--format=%N|%T", "--nodes="+hostlist.Compress(a.hosts()))
 	down := map[string]string{}
 	for _, row := range rows(output, 2) {
 		down[row[0]] = "Slurm says that it does not respond (" + row[1] + ")"
@@ -222,12 +221,12 @@ func (a *allocation) down(ctx context.Context) map[string]string {
 var layoutLine = regexp.MustCompile(`(?m)^\s*Node \d+ \((\S+)\), \d+ task\(s\): ([\d ]+)`)
 
 // layout works for a job that srun started, whose World is its step. The tasks of a heterogeneous
-// step are numbered by component there, so it is of no use for one.
+// step are numbered by component there, so it is of no use for one. sattach knows no other cluster.
 func (a *allocation) layout(ctx context.Context, world string) map[string]inspect.RankSet {
-	if a.hetero || !strings.HasPrefix(world, a.number+".") || !slurmID.MatchString(world) {
+	if a.hetero || a.cluster != "" || !strings.HasPrefix(world, a.number+".") || !slurmID.MatchString(world) {
 		return nil
 	}
-	output, _ := askSlurm(ctx, "sattach", "--layout", world)
+	output, _ := a.ask(ctx, "sattach", "--layout", world)
 	placed := map[string]inspect.RankSet{}
 	for _, found := range layoutLine.FindAllStringSubmatch(output, -1) {
 		placed[found[1]], _ = inspect.ParseRankSet(strings.Join(strings.Fields(found[2]), ","))

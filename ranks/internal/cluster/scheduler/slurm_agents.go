@@ -21,6 +21,9 @@ func (a *allocation) componentOf(host string) int {
 	return slices.IndexFunc(a.components, func(c component) bool { return slices.Contains(c.hosts, host) })
 }
 
+// Name is part of Route.
+func (*allocation) Name() string { return "srun" }
+
 // Groups is part of Route.
 func (a *allocation) Groups(hosts []string) [][]string {
 	if !a.hetero {
@@ -46,6 +49,9 @@ func (a *allocation) srun(name string, hosts []string) []string {
 		"--nodes=" + n, "--ntasks=" + n, "--ntasks-per-node=1", "--nodelist=" + hostlist.Compress(hosts),
 		"--mem=0", "--gres=none", "--no-kill", "--kill-on-bad-exit=0", "--wait=0",
 	}
+	if a.site().declinesVNI() {
+		args = append(args, "--network=no_vni")
+	}
 	if a.hetero {
 		args = append(args, "--het-group="+strconv.Itoa(a.componentOf(hosts[0])))
 	}
@@ -67,7 +73,7 @@ func (a *allocation) Start(hosts []string, send bool) (*route.Conn, error) {
 		files, program = []*os.File{self}, []string{"--bcast=/tmp/" + agent.CopyPrefix + tag, "/proc/self/fd/3", agent.Flag}
 	}
 	command := exec.Command(args[0], append(args[1:], program...)...)
-	command.Env, command.Dir, command.ExtraFiles = slurmEnvironment(), "/", files
+	command.Env, command.Dir, command.ExtraFiles = a.environment(), "/", files
 	a.asOwner(command)
 	conn, err := route.Run(command)
 	if err != nil {
@@ -101,25 +107,25 @@ func (a *allocation) asOwner(command *exec.Cmd) {
 		}
 	}
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: credential}
-	command.Env = append(sharedVariables(), "HOME=/")
+	command.Env = append(a.sharedVariables(), "HOME=/")
 }
 
-func sharedVariables() []string {
-	return slices.DeleteFunc(os.Environ(), func(setting string) bool {
+func (a *allocation) sharedVariables() []string {
+	return append(slices.DeleteFunc(os.Environ(), func(setting string) bool {
 		name, _, _ := strings.Cut(setting, "=")
-		return !slices.Contains([]string{"PATH", "LD_LIBRARY_PATH", "TERM", "SLURM_CONF", "SLURM_CONF_SERVER"}, name)
-	})
+		return !slices.Contains([]string{"PATH", "LD_LIBRARY_PATH", "TERM"}, name) && !findsSlurm(name)
+	}), a.settings()...)
 }
 
 // cancel kills the step of that name, and reports whether there is one.
 func (a *allocation) cancel(name string) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
-	output, _ := askSlurm(ctx, "squeue", "--noheader", "--steps", "--user="+strconv.Itoa(a.uid), "--format=%i|%j")
+	output, _ := a.ask(ctx, "squeue", "--noheader", "--steps", "--user="+strconv.Itoa(a.uid), "--format=%i|%j")
 	for _, row := range rows(output, 2) {
 		// scancel takes an id without a step for the whole job.
 		if id := slurmID.FindStringSubmatch(row[0]); row[1] == name && id != nil && id[3] != "" && id[3] != "batch" {
-			_, err := askSlurm(ctx, "scancel", row[0])
+			_, err := a.ask(ctx, "scancel", row[0])
 			return err == nil
 		}
 	}
@@ -134,8 +140,8 @@ func (a *allocation) Interactive(host string, command []string) []string {
 			prefix = append(prefix, "-u", name)
 		}
 	}
-	if os.Geteuid() == 0 && a.uid != 0 {
-		prefix = slices.Concat([]string{"env", "-i"}, sharedVariables(), []string{"setpriv", "--reuid=" + strconv.Itoa(a.uid), "--regid=" + strconv.Itoa(a.gid), "--init-groups"})
+	if prefix = append(prefix, a.settings()...); os.Geteuid() == 0 && a.uid != 0 {
+		prefix = slices.Concat([]string{"env", "-i"}, a.sharedVariables(), []string{"setpriv", "--reuid=" + strconv.Itoa(a.uid), "--regid=" + strconv.Itoa(a.gid), "--init-groups"})
 	}
 	return slices.Concat(prefix, a.srun(stepName+"terminal", []string{host}), []string{"--pty"}, command)
 }
@@ -143,6 +149,6 @@ func (a *allocation) Interactive(host string, command []string) []string {
 // Broadcast copies a file to every node of a Slurm job. It starts no step, so the job's own keep
 // their numbers.
 func Broadcast(ctx context.Context, job, from, to string) error {
-	_, err := askSlurm(ctx, "sbcast", "--jobid="+job, from, to)
+	_, err := cluster("").ask(ctx, "sbcast", "--jobid="+job, from, to)
 	return err
 }

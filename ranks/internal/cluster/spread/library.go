@@ -52,15 +52,9 @@ func Library(ctx context.Context, library string, command []string) (string, err
 	var err error
 	switch {
 	case job != "" && (len(others(allocated)) > 0 || os.Getenv("SLURM_HET_SIZE") != ""):
-		// A requeued job keeps its id, and may get other nodes.
-		path, err = place(library, fmt.Sprint(job, allocated, os.Getenv("SLURM_RESTART_COUNT")), func(path string, again bool) error {
-			if again {
-				return nil
-			}
-			return scheduler.Broadcast(ctx, job, library, path)
-		})
+		path, err = copyBySlurm(ctx, library, job, allocated)
 	case len(hosts) > 0:
-		path, err = place(library, "", func(path string, _ bool) error { return copyBySSH(ctx, hosts, library, path) })
+		path, err = copyBySSH(ctx, library, hosts, command)
 	case job == "" && len(command) > 0 && filepath.Base(command[0]) == "srun":
 		err = errors.New(`srun has no nodes yet to copy it to; put "salloc" before "mpistuck run"`)
 	}
@@ -89,36 +83,67 @@ func others(hosts []string) []string {
 	})
 }
 
-// place has send put the library in the scratch folder of the other nodes, and then puts it in this
-// one's. Anyone can write there, so the name is one that nobody can guess, and no file is replaced.
-// A later launch with the same key uses the same copy.
-func place(library, key string, send func(path string, again bool) error) (string, error) {
+// copyBySlurm leaves one copy for all the launches of a job.
+func copyBySlurm(ctx context.Context, library, job string, allocated []string) (string, error) {
 	content, err := os.ReadFile(library)
 	if err != nil {
 		return "", err
 	}
-	stem := filepath.Join(scratchFolder(), fmt.Sprintf("%s.%.6x.", filepath.Base(library), sha256.Sum256(append([]byte(key), content...))))
+	// A requeued job keeps its id, and may get other nodes.
+	stem := stemOf(library, fmt.Append(content, job, allocated, os.Getenv("SLURM_RESTART_COUNT")))
 	earlier, _ := filepath.Glob(stem + "*")
 	for _, path := range earlier {
-		if info, own := ownFile(path); own && info.Mode().Perm() == finished && send(path, true) == nil {
+		if info, own := ownFile(path); own && info.Mode().Perm() == finished {
 			return path, nil
 		}
 	}
 	path := stem + strings.ToLower(rand.Text())
-	if err := send(path, false); err != nil {
+	if err := scheduler.Broadcast(ctx, job, library, path); err != nil {
 		return "", err
 	}
+	if err := copyHere(content, path); err != nil {
+		return "", err
+	}
+	return path, startKeeper(keeping{Path: path, Job: job})
+}
+
+// copyBySSH leaves a copy until the launch has ended. Without a command that is the end of the shell's
+// session, since any number of launches may follow.
+func copyBySSH(ctx context.Context, library string, hosts, command []string) (string, error) {
+	content, err := os.ReadFile(library)
+	if err != nil {
+		return "", err
+	}
+	k := keeping{Path: stemOf(library, content) + strings.ToLower(rand.Text()), Hosts: hosts, Owner: os.Getpid()}
+	if len(command) == 0 {
+		k.Owner, _ = unix.Getsid(0)
+	}
+	if err = sendBySSH(ctx, hosts, content, k.Path); err == nil {
+		err = copyHere(content, k.Path)
+	}
+	// Some hosts may have a copy even if others failed.
+	return k.Path, cmp.Or(err, startKeeper(k))
+}
+
+// stemOf begins the path of a copy. Anyone can write to its folder, so the rest must be what nobody
+// can guess, and no file is replaced.
+func stemOf(library string, key []byte) string {
+	return filepath.Join(scratchFolder(), fmt.Sprintf("%s.%.6x.", filepath.Base(library), sha256.Sum256(key)))
+}
+
+// copyHere comes last, once the other nodes have theirs.
+func copyHere(content []byte, path string) error {
 	if _, own := ownFile(path); !own {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
-			return "", err
+			return err
 		}
 		_, err = file.Write(content)
 		if err = cmp.Or(err, file.Close()); err != nil {
-			return "", err
+			return err
 		}
 	}
-	return path, os.Chmod(path, finished)
+	return os.Chmod(path, finished)
 }
 
 func ownFile(path string) (os.FileInfo, bool) {
@@ -140,11 +165,7 @@ func scratchFolder() string {
 // receive links the file into place, so that it appears whole, and accepts one of the user's own.
 const receive = `d=$(mktemp "$0.XXXXXX") && cat >"$d" && ln "$d" "$0" 2>/dev/null; rm -f "$d"; [ -O "$0" ] && [ ! -h "$0" ]`
 
-func copyBySSH(ctx context.Context, hosts []string, library, path string) error {
-	content, err := os.ReadFile(library)
-	if err != nil {
-		return err
-	}
+func sendBySSH(ctx context.Context, hosts []string, content []byte, path string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCopies)
 	for _, host := range hosts {
