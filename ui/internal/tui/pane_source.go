@@ -90,6 +90,9 @@ func (m *model) source(file string) *page.Source {
 	if m.now.History.Source != nil {
 		return new(page.SourceOf(m.now.Snapshot, file))
 	}
+	if inside, has := page.SourceInContainer(m.now.Snapshot, file); has {
+		return &inside
+	}
 	return m.panes.sources[file]
 }
 
