@@ -31,6 +31,7 @@ type Process struct {
 	Sockets   *Sockets
 	Variables []FrameVariables
 	Python    []PythonThread
+	Sources   []SourceExcerpt
 
 	// The rest stands in for the probe, and is empty on a rank that has it.
 	Calls []SeenCall
@@ -40,6 +41,13 @@ type Process struct {
 	QueuesRead bool
 	// Advances counts the samples which found that it had completed communication since the one before.
 	Advances uint64
+}
+
+// SourceExcerpt is the lines around a rank's places in a file that its container has, and its host has not.
+type SourceExcerpt struct {
+	Path     string
+	Modified time.Time
+	Lines    map[int]string // by number
 }
 
 // Setting is an environment variable that tunes MPI or its transport, as the rank was started with it.

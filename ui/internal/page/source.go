@@ -3,24 +3,20 @@ package page
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
+	"maps"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
-	"mpistuck/internal/rights"
-	"mpistuck/internal/words"
+	"mpistuck/internal/sourcefile"
 )
 
 const (
-	largestSource  = 4 << 20
 	widestSource   = 200
 	sourcePatience = time.Second
 )
@@ -53,9 +49,26 @@ var openReads atomic.Int64
 // be a stranger's choice, so only the lines that it holds are shown.
 func SourceOf(s *inspect.Snapshot, path string) Source {
 	if s.History.Source == nil {
+		if inside, has := SourceInContainer(s, path); has {
+			return inside
+		}
 		return ReadSource(path, s.Job.User)
 	}
 	return Source{kept: s.History.Source[path], Modified: s.History.SourceModified[path]}
+}
+
+// SourceInContainer returns the lines of a file that only the ranks can see, if it is such a file.
+func SourceInContainer(s *inspect.Snapshot, path string) (source Source, has bool) {
+	source.kept = map[int]string{}
+	for i := range s.Ranks {
+		for j := 0; s.Ranks[i].Process != nil && j < len(s.Ranks[i].Process.Sources); j++ {
+			if excerpt := &s.Ranks[i].Process.Sources[j]; excerpt.Path == path {
+				maps.Copy(source.kept, excerpt.Lines)
+				source.Modified = excerpt.Modified
+			}
+		}
+	}
+	return source, len(source.kept) > 0
 }
 
 func (s Source) line(n int) (text string, there bool) {
@@ -74,7 +87,8 @@ func ReadSource(path, owner string) Source {
 	source, err := deadline.Run(ctx, func() (Source, error) {
 		openReads.Add(1)
 		defer openReads.Add(-1)
-		return rights.As(owner, func() (Source, error) { return readRegular(path) })
+		file, err := sourcefile.Read(path, owner)
+		return Source{lines: file.Lines, Modified: file.Modified}, err
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		slow := Source{Err: errors.New("its file system did not answer")}
@@ -90,29 +104,6 @@ func ReadSource(path, owner string) Source {
 		return Source{Err: err}
 	}
 	return source
-}
-
-func readRegular(path string) (Source, error) {
-	if !filepath.IsAbs(path) {
-		return Source{}, errors.New("the debug information does not give its folder")
-	}
-	// Merely opening a device can act on it, so look first.
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return Source{}, err
-	case !info.Mode().IsRegular() || info.Size() == 0:
-		return Source{}, errors.New("it is empty, or no regular file")
-	case info.Size() > largestSource:
-		return Source{}, errors.New("it is larger than " + words.Bytes(largestSource))
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return Source{}, err
-	}
-	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, info.Size()))
-	return Source{lines: strings.Split(strings.TrimSuffix(string(text), "\n"), "\n"), Modified: info.ModTime()}, err
 }
 
 // Newer reports whether the file was changed after the code at a site was built, on any rank, and
@@ -174,9 +165,11 @@ func (s Source) Around(line, reach int) []Line {
 // Excerpt returns the lines within reach of one, by number, for a recording to keep.
 func (s Source) Excerpt(line, reach int) map[int]string {
 	excerpt := map[int]string{}
-	for n := max(1, line-reach); line <= len(s.lines) && n <= min(len(s.lines), line+reach); n++ {
-		text := s.lines[n-1]
-		excerpt[n] = strings.Clone(text[:min(len(text), 4*widestSource)])
+	_, exists := s.line(line)
+	for n := max(1, line-reach); exists && n-line <= reach; n++ {
+		if text, there := s.line(n); there {
+			excerpt[n] = strings.Clone(text[:min(len(text), 4*widestSource)])
+		}
 	}
 	return excerpt
 }

@@ -57,7 +57,10 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 			}
 			at := site.Frame
 			if known, read := e[at]; !read || known.retry.Due() {
-				source := page.ReadSource(at.File, s.Job.User)
+				source, inside := page.SourceInContainer(s, at.File)
+				if !inside {
+					source = page.ReadSource(at.File, s.Job.User)
+				}
 				e[at] = excerpt{source.Excerpt(at.Line, reach), source.Modified, source.Retry}
 			}
 			if recorded.History.Source[at.File] == nil {

@@ -23,9 +23,11 @@ import (
 
 // details is what a member remembers for Rank.Process.
 type details struct {
-	fixed    inspect.Process // the part that is read once
-	searched []string        // the libraries among which it was looked for
-	began    time.Time
+	fixed     inspect.Process // the part that is read once
+	searched  []string        // the libraries among which it was looked for
+	lostProbe string
+	sources   containedSources
+	began     time.Time
 	// stay is where the rank has stood since the last sample, and slot its place among those there,
 	// from 1, if it got one.
 	stay         stay
@@ -89,13 +91,21 @@ func (m *member) readFixed(ctx context.Context, r *reading) {
 	fixed := &m.details.fixed
 	// A program may exec one that has another MPI.
 	if fixed.Settings == nil || !slices.Contains(m.process.Libraries, fixed.LibraryPath) && !slices.Equal(m.process.Libraries, m.details.searched) {
-		found, err := sampler.Examine(ctx, m.process, func(view space.View) (p inspect.Process) {
+		type result struct {
+			inspect.Process
+			lostProbe string
+		}
+		probed := r.Probed
+		found, err := sampler.Examine(ctx, m.process, func(view space.View) (p result) {
+			if !probed {
+				p.lostProbe = lostProbe(m.pid)
+			}
 			p.LibraryPath, p.Library = identity.Library(view)
 			p.Settings, _ = resources.Settings(m.pid)
 			return p
 		})
 		if err == nil {
-			*fixed, m.details.searched = found, m.process.Libraries
+			*fixed, m.details.lostProbe, m.details.searched = found.Process, found.lostProbe, m.process.Libraries
 		}
 	}
 	if r.Process = new(*fixed); fixed.Settings == nil {
@@ -118,6 +128,9 @@ func (n *Node) readCostly(ctx context.Context, m *member, r *reading, full bool,
 			frames := slices.DeleteFunc(slices.Clone(interpreter.Stacks[tid].Frames), func(f inspect.Frame) bool { return !f.IsScript() })
 			r.Process.Python = append(r.Process.Python, inspect.PythonThread{TID: tid, Frames: frames})
 		}
+	}
+	if full || m.details.slot == 1 {
+		m.readSources(ctx, r)
 	}
 	if full || m.details.slot > 0 && m.details.slot <= 2 && n.spansNodes() {
 		m.readSockets(ctx, r, still)

@@ -202,6 +202,9 @@ func (m *member) explainNoMPI(r *reading, err error) {
 	case m.plain:
 		return
 	case !errors.Is(err, probe.ErrAbsent):
+	case !r.Probed && m.details.lostProbe != "":
+		missing.Why = "it was started with the probe, but its container or node has no " + m.details.lostProbe
+		missing.Fix = "bind that file into the container at the same path, or set MPISTUCK_CACHE to a folder that the ranks can see"
 	case !r.Probed:
 		missing.Why, missing.Fix = "the job was started without the probe", `start it with "mpistuck run -- COMMAND"`
 	case m.details.fixed.LibraryPath == "":

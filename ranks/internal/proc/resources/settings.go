@@ -32,6 +32,17 @@ func Settings(pid int) ([]inspect.Setting, error) {
 	return settingsIn(environ), nil
 }
 
+// Preloads returns the libraries that a process was started with in LD_PRELOAD.
+func Preloads(pid int) []string {
+	environ, _ := os.ReadFile(folder(pid) + "/environ")
+	for entry := range bytes.SplitSeq(environ, []byte{0}) {
+		if list, is := bytes.CutPrefix(entry, []byte("LD_PRELOAD=")); is {
+			return strings.FieldsFunc(string(list), func(r rune) bool { return r == ':' || r == ' ' })
+		}
+	}
+	return nil
+}
+
 func settingsIn(environ []byte) []inspect.Setting {
 	const mostSettings, longest = 256, 256
 	settings := []inspect.Setting{}
