@@ -102,7 +102,7 @@ func rootCommand(fixtures fs.FS) *cobra.Command {
 		replayCommand(),
 		exportCommand(),
 		watchdogCommand(),
-		doctorCommand(),
+		doctorCommand(fixtures),
 		manualCommand(),
 	)
 	return root

@@ -24,7 +24,7 @@ func (j *Job) AwaitHang(ctx context.Context) (*ranks.Job, *inspect.Snapshot, err
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-j.Ended:
-			err = fmt.Errorf("the demo's job ended before it hung; it printed:\n%s", j.Output())
+			err = fmt.Errorf("the job ended before it hung; it printed:\n%s", j.Output())
 		}
 		if err != nil {
 			if job != nil {

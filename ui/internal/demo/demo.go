@@ -1,4 +1,5 @@
-// Package demo starts real jobs that hang, from the fixtures that are embedded in the binary.
+// Package demo starts real jobs that hang, for the demos and the self-test, from the fixtures that are
+// embedded in the binary.
 package demo
 
 import (
@@ -63,7 +64,11 @@ func (d Demo) Prepare(ctx context.Context, fixtures fs.FS) (*Stage, error) {
 	if noCompiler != nil || noLauncher != nil {
 		return nil, ErrNoMPI
 	}
-	folder, err := os.MkdirTemp("", "mpistuck-demo-")
+	return d.prepareIn(ctx, "", fixtures, compiler, mpiexec)
+}
+
+func (d Demo) prepareIn(ctx context.Context, parent string, fixtures fs.FS, compiler, mpiexec string) (*Stage, error) {
+	folder, err := os.MkdirTemp(parent, "mpistuck-demo-")
 	if err != nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder that you can write to", err)
 	}

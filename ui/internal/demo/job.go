@@ -5,18 +5,23 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 )
 
-// settings let four ranks share a small machine, over shared memory alone, even as root.
-var settings = []string{
+// permissions let a few ranks share a small machine, even as root.
+var permissions = []string{
 	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_mpi_yield_when_idle=1",
 	"OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+}
+
+// settings also keep them to shared memory.
+var settings = slices.Concat(permissions, []string{
 	"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^tcp,openib,ofi,uct", "OMPI_MCA_oob_tcp_if_include=lo",
 	"UCX_TLS=self,sm", "HYDRA_IFACE=lo",
-}
+})
 
 // Job is a demo that is running.
 type Job struct {
@@ -29,6 +34,15 @@ type Job struct {
 
 // Start launches the demo under the probe of the mpistuck at self.
 func (s *Stage) Start(self string) (*Job, error) {
+	if s.source == "" {
+		return s.launch([]string{"MPISTUCK=" + self}, "bash", s.fixture("scenarios/start"), s.Name)
+	}
+	return s.launch(settings, self, "run", "--", "nice", s.mpiexec, "-n", "4", s.program())
+}
+
+func (s *Stage) program() string { return filepath.Join(s.folder, s.Name) }
+
+func (s *Stage) launch(env []string, words ...string) (*Job, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	job := &Job{Ended: ended, log: filepath.Join(s.folder, "output"), stop: stop}
@@ -37,19 +51,15 @@ func (s *Stage) Start(self string) (*Job, error) {
 		return nil, err
 	}
 	defer func() { _ = output.Close() }()
-	launcher := s.command(ctx, self, "run", "--", "nice", s.mpiexec, "-n", "4", filepath.Join(s.folder, s.Name))
-	launcher.Env = append(os.Environ(), settings...)
-	if s.source == "" {
-		launcher = s.command(ctx, "bash", s.fixture("scenarios/start"), s.Name)
-		launcher.Env = append(os.Environ(), "MPISTUCK="+self)
-	}
+	launcher := s.command(ctx, words...)
+	launcher.Env = append(os.Environ(), env...)
 	launcher.Stdout, launcher.Stderr = output, output
 	// A launcher passes SIGTERM on to its ranks, so they spin no longer than mpistuck lives.
 	launcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	launcher.Cancel = func() error { return launcher.Process.Signal(syscall.SIGTERM) }
 	launcher.WaitDelay = 30 * time.Second
 	if err := launcher.Start(); err != nil {
-		return nil, fmt.Errorf("the demo did not start: %w", err)
+		return nil, fmt.Errorf("the job did not start: %w", err)
 	}
 	job.PID = launcher.Process.Pid
 	go func() {
