@@ -4,7 +4,7 @@ TEST := go test -count=1 -p 2 -timeout 30m
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: build install dist demo quick test test-conda check-mlx5 soak bench screenshot record-demos record-corpus lint clean
+.PHONY: build install dist conda demo quick test test-conda check-mlx5 soak bench screenshot record-demos record-corpus lint clean
 
 build: ## Build build/mpistuck
 	go build -o build/mpistuck .
@@ -15,6 +15,9 @@ install: build ## Install under PREFIX, with the probe, manual pages and shell c
 dist: build ## Make tarballs, .deb and .rpm packages for amd64 and arm64 in build/dist
 	fixtures/lab/install-packages dist
 	packaging/dist build/mpistuck build/dist amd64 arm64
+
+conda: build ## Make a conda package in build/conda
+	packaging/conda/build build/mpistuck build/conda
 
 demo: build ## Start a real deadlocked MPI job and open the live view on it
 	fixtures/lab/install-packages demo

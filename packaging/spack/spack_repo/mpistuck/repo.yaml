@@ -1,0 +1,3 @@
+repo:
+  namespace: mpistuck
+  api: v2.0
