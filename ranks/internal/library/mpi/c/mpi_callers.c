@@ -8,9 +8,10 @@ static uint16_t lists[MAX_COMMS];       // by communicator
 static uint16_t links[MAX_CALLERS + 1], spare;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+// A context's latest count may be on another communicator, which another thread is just freeing.
 HOT bool is_caller(uint16_t caller, uint16_t comm, word context, uint16_t call) {
     const struct caller *c = &TABLES.callers[caller - 1];
-    return c->comm == comm && c->context == context && c->call == call;
+    return ACQUIRE(c->comm) == comm && c->context == context && c->call == call;
 }
 
 // MPI lets one thread at a time make a collective on a communicator, so its list needs no lock.
@@ -27,8 +28,12 @@ static __attribute__((noinline)) uint16_t find(uint16_t comm, word context, uint
     else if (used < MAX_CALLERS)
         RELEASE(SUMMARY.callers, caller = ++used);
     if (caller) {
-        TABLES.callers[caller - 1] = (struct caller){
-            .first = comm_at(comm)->entered + 1, .comm = comm, .context = context, .call = call};
+        struct caller *c = &TABLES.callers[caller - 1];
+        c->count = c->last = 0;
+        c->first = comm_at(comm)->entered + 1;
+        c->context = (uint16_t)context;
+        c->call = call;
+        RELEASE(c->comm, comm);
         links[caller] = lists[comm - 1];
         lists[comm - 1] = caller;
     }
@@ -52,7 +57,7 @@ void callers_count(uint16_t comm, word context, uint16_t call, uint64_t ordinal)
 void callers_forget(uint16_t comm) {
     pthread_mutex_lock(&lock);
     for (uint16_t caller; (caller = lists[comm - 1]); spare = caller) {
-        TABLES.callers[caller - 1].comm = 0;
+        STORE(TABLES.callers[caller - 1].comm, 0);
         lists[comm - 1] = links[caller];
         links[caller] = spare;
     }
