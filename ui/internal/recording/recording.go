@@ -56,8 +56,9 @@ func (e excerpts) added(s *inspect.Snapshot, d inspect.Diagnosis) *inspect.Snaps
 				return &recorded
 			}
 			at := site.Frame
-			if known, read := e[at]; !read || known.retry.Due() {
-				source, inside := page.SourceInContainer(s, at.File)
+			// A container's lines come only once its rank has stood still.
+			source, inside := page.SourceInContainer(s, at.File)
+			if known, read := e[at]; inside || !read || known.retry.Due() {
 				if !inside {
 					source = page.ReadSource(at.File, s.Job.User)
 				}
