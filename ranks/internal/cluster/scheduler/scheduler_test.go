@@ -102,3 +102,14 @@ func FuzzOutput(f *testing.F) {
 		}
 	})
 }
+
+func TestAJobsEndIsNotAwaitedOfASlurmThatIsGone(t *testing.T) {
+	answers(t, "squeue", "Unable to contact slurm controller", 1)
+	if AwaitEnd(t.Context(), "5") {
+		t.Error("a failure was taken for the job's end")
+	}
+	answers(t, "squeue", "5|5|7|7|user1|COMPLETED|None|2|n[1-2]|n1|alpha|solver", 0)
+	if !AwaitEnd(t.Context(), "5") {
+		t.Error("the job's end was missed")
+	}
+}

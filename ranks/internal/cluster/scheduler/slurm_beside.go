@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"os/exec"
 	"slices"
 	"time"
@@ -20,24 +21,35 @@ func ownJob(ctx context.Context, id string) (*Job, error) {
 	return nil, err
 }
 
-// whileRunning asks ever more rarely whether something is done, and returns false if the job ends first.
-func whileRunning(ctx context.Context, id string, done func() bool) bool {
-	const longest = time.Minute
-	for pause := 100 * time.Millisecond; !done(); pause = min(pause*3/2, longest) {
+var errOver = errors.New("the job is over")
+
+// whileRunning asks ever more rarely whether something is done. It gives up on a Slurm that keeps failing.
+func whileRunning(ctx context.Context, id string, done func() bool) error {
+	const longest, mostFailures = time.Minute, 5
+	for pause, failures := 100*time.Millisecond, 0; !done(); pause = min(pause*3/2, longest) {
 		select {
 		case <-ctx.Done():
-			return false
+			return ctx.Err()
 		case <-time.After(pause):
 		}
-		if job, err := ownJob(ctx, id); job == nil && err == nil {
-			return false
+		switch job, err := ownJob(ctx, id); {
+		case job != nil:
+			failures = 0
+		case err == nil:
+			return errOver
+		case failures == mostFailures:
+			return err
+		default:
+			failures++
 		}
 	}
-	return true
+	return nil
 }
 
-// AwaitEnd returns once this machine's Slurm job of that id is over.
-func AwaitEnd(ctx context.Context, id string) { whileRunning(ctx, id, func() bool { return false }) }
+// AwaitEnd reports whether this machine's Slurm job of that id is over, once it is or Slurm cannot tell.
+func AwaitEnd(ctx context.Context, id string) bool {
+	return errors.Is(whileRunning(ctx, id, func() bool { return false }), errOver)
+}
 
 // Beside returns the commands that together run a program on every node of such a job, in a step that
 // may last as long as the job. It first waits for a step of the job's own, which so keeps its number.
@@ -52,7 +64,7 @@ func Beside(ctx context.Context, id string, program ...string) (commands []*exec
 		steps, _ := a.listSteps(ctx, a.number)
 		return slices.ContainsFunc(steps, func(s step) bool { return s.number == "0" || count(s.number) > 0 })
 	}
-	if !a.site().stepsAreFree() || !whileRunning(ctx, id, hasStep) {
+	if !a.site().stepsAreFree() || whileRunning(ctx, id, hasStep) != nil {
 		return nil
 	}
 	for _, hosts := range a.Groups(job.Hosts) {

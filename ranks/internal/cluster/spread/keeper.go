@@ -95,11 +95,10 @@ func (k keeping) throughJob(ctx context.Context) {
 			return nil
 		})
 	}
-	if steps.Wait() != nil || len(commands) == 0 {
-		scheduler.AwaitEnd(ctx, k.Job)
-	}
 	// Under salloc this machine is none of the job's nodes.
-	_ = os.Remove(k.Path)
+	if steps.Wait() == nil && len(commands) > 0 || scheduler.AwaitEnd(ctx, k.Job) || ctx.Err() != nil {
+		_ = os.Remove(k.Path)
+	}
 }
 
 func (k keeping) afterOwner(ctx context.Context) {
