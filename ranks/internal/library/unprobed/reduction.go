@@ -7,7 +7,6 @@ import (
 	"mpistuck/inspect"
 	"mpistuck/ranks/internal/code/space"
 	"mpistuck/ranks/internal/code/symbols"
-	"mpistuck/ranks/internal/library/identity"
 )
 
 // Blocks reports whether an MPI call waits until communication is complete.
@@ -40,7 +39,7 @@ func (shared *Shared) Reduction(view space.View, tid int, stack inspect.Stack) (
 		return nil, false
 	}
 	// The program may have its own copy of Open MPI's object.
-	for _, library := range []space.Library{view.Space.Library(identity.IsMPILibrary), view.Space.LibraryAt(s.trail.Frames[len(s.trail.Frames)-1].Lookup)} {
+	for _, library := range []space.Library{view.Space.MPI(), view.Space.LibraryAt(s.trail.Frames[len(s.trail.Frames)-1].Lookup)} {
 		for name, its := range floatVariables {
 			if size == 0 && handle != 0 && library.Variable(name) == handle {
 				size = its
