@@ -233,6 +233,10 @@ func (c *Call) PeerOwesHalf(n Need) bool {
 		return true
 	}
 	peer := c.job.At(n.On.Ranks[0].First)
+	if own.Op == inspect.Send && peer.HasLedger() && c.hasPending(peer.Number, inspect.Recv, Envelope{own.Comm, c.Rank.Number, own.Tag}) ||
+		own.Op == inspect.Recv && peer.HasLedger() && c.hasPending(peer.Number, inspect.Send, Envelope{own.Comm, c.Rank.Number, own.Tag}) {
+		return true
+	}
 	return !peer.Observed() || peer.MPI != nil && slices.ContainsFunc(peer.MPI.Requests, func(q inspect.Request) bool {
 		return q.Op == inspect.Transfer || AreHalves(own, c.Rank.Number, &q)
 	})

@@ -21,6 +21,8 @@ type Matcher struct {
 	sets        map[setKey]*waitgraph.Party
 	forgetful   map[commParty]string // the answers of anyForgotten
 	labels      map[labelKey]string
+	pending     map[int]map[requestKey]bool
+	otherTags   map[sendKey][]uint64
 }
 
 // sentTo is a sender's tallies, or without the probe one send that it waits in.
@@ -35,7 +37,7 @@ func NewMatcher(j *waits.Job) *Matcher {
 	m := &Matcher{
 		job: j, seen: map[int][]inspect.Request{}, details: map[*inspect.Request]*inspect.Awaited{}, sent: map[int][]sentTo{},
 		inboxes: map[int]*Inbox{}, collectives: map[collectiveKey]*Collective{}, sets: map[setKey]*waitgraph.Party{},
-		forgetful: map[commParty]string{}, labels: map[labelKey]string{},
+		forgetful: map[commParty]string{}, labels: map[labelKey]string{}, pending: map[int]map[requestKey]bool{}, otherTags: map[sendKey][]uint64{},
 	}
 	for r := range j.Seen() {
 		for i := 0; r.HasLedger() && i < len(r.MPI.Ledger); i++ {

@@ -100,9 +100,7 @@ func (m *Matcher) needOfSend(r *waits.Rank, request *inspect.Request) Need {
 		if unread != nil {
 			unmatched.doubt = ledgerBound(unread, request.Peer)
 		}
-		if m.hasRequest(request.Peer, func(q inspect.Request) bool {
-			return (q.Op == inspect.Recv || !counted && q.Op == inspect.Probe) && PatternOf(&q).fits(sent)
-		}) {
+		if m.hasPending(request.Peer, inspect.Recv, sent) || !counted && m.hasPending(request.Peer, inspect.Probe, sent) {
 			return matched
 		}
 		return unmatched
@@ -111,7 +109,7 @@ func (m *Matcher) needOfSend(r *waits.Rank, request *inspect.Request) Need {
 	if b != nil && m.sentAfter(r, request) < b.Count-b.Takers && (b.Takers == 0 || !postsInParallel(r)) {
 		return unmatched
 	}
-	if b == nil && isOnlyProbed(m.job.At(request.Peer).MPI.Requests, sent) {
+	if b == nil && m.hasPending(request.Peer, inspect.Probe, sent) && isOnlyProbed(m.job.At(request.Peer).MPI.Requests, sent) {
 		unmatched.State = Soft
 		return unmatched
 	}
@@ -157,12 +155,8 @@ func (m *Matcher) needsOfDetach(r *waits.Rank) (needs []Need) {
 func (m *Matcher) sentAfter(r *waits.Rank, request *inspect.Request) int {
 	bucket := inspect.TagBucket(request.Tag)
 	later := int(int64(tallyOf(m.channel(r.Number, request.Comm, request.Peer).Sent, bucket).Count - request.Ordinal))
-	for i := 0; later > 0 && i < len(r.MPI.Requests); i++ {
-		other := &r.MPI.Requests[i]
-		if other.Op == inspect.Send && other.Comm == request.Comm && other.Peer == request.Peer &&
-			other.Tag != request.Tag && other.Ordinal > request.Ordinal && inspect.TagBucket(other.Tag) == bucket {
-			later--
-		}
+	if later > 0 {
+		later = max(0, later-m.otherTagsAfter(r.Number, r.MPI.Requests, request))
 	}
 	return later
 }

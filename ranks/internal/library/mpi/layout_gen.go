@@ -135,12 +135,15 @@ type thread struct {
 	polls     uint64
 	tid       int32
 	unknown   uint32
+	inheritor uint32
+	inherited uint32
 	call      uint16
 	mode      uint8
 	ownCount  uint8
 	_         [4]byte
 	own       [2]envelope
 	engines   [2]engine
+	_         [56]byte
 }
 
 const (

@@ -20,7 +20,8 @@ func (t *tables) requests() []inspect.Request {
 	var requests []inspect.Request
 	for _, o := range pending {
 		request := t.request(o.envelope, o.call, o.site, o.since)
-		if waiter := entry(t.threads, o.waiter); waiter != nil && waiter.mode != waitOutside && uint32(waiter.sequence) == o.waiterSequence {
+		if waiter := entry(t.threads, o.waiter); waiter != nil && waiter.mode != waitOutside &&
+			(uint32(waiter.sequence) == o.waiterSequence || uint32(waiter.sequence) == waiter.inheritor && waiter.inherited == o.waiterSequence) {
 			request.Waiter = int(waiter.tid)
 		}
 		requests = append(requests, request)

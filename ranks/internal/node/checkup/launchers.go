@@ -44,7 +44,7 @@ func judgeMPI(ctx context.Context, launcher, target string) Result {
 	case strings.Contains(text, "Open MPI") || strings.Contains(text, "OpenRTE"):
 		return judgeOpenMPI(ctx, version, filepath.Dir(target))
 	case strings.Contains(text, "HYDRA"):
-		return Result{OK, "MPICH " + version + ", or an MPI made from it: without the probe, the blocked call is seen, but no pending requests", ""}
+		return Result{OK, "MPICH " + version + ", or an MPI made from it: without the probe, pending receives can be read where a job uses UCX, shared memory or libfabric's own queues", ""}
 	case text == "":
 		return Result{Limited, launcher + " does not run", `see what "` + filepath.Base(launcher) + ` --version" says`}
 	}
@@ -59,10 +59,10 @@ func judgeOpenMPI(ctx context.Context, version, bin string) Result {
 		return Result{Limited, name + ": without the probe, pending requests cannot be read: " + err.Error(),
 			`install its development headers (libopenmpi-dev), or start jobs with "mpistuck run"`}
 	}
-	if pml := os.Getenv("OMPI_MCA_pml"); pml != "" && pml != "ob1" && !strings.HasPrefix(pml, "^") {
+	if pml := os.Getenv("OMPI_MCA_pml"); pml != "" && pml != "ob1" && pml != "ucx" && !strings.HasPrefix(pml, "^") {
 		return Result{Limited, name + ": OMPI_MCA_pml is " + pml + ", whose pending requests cannot be read without the probe", `start jobs with "mpistuck run"`}
 	}
-	return Result{OK, name + ": without the probe, pending requests can be read where a job uses the ob1 PML", ""}
+	return Result{OK, name + ": without the probe, pending requests can be read where a job uses the ob1 or ucx PML", ""}
 }
 
 func scheduler(ctx context.Context, installed string) []Result {

@@ -184,12 +184,83 @@ static int complete_many(struct call *c, int count) {
     return result;
 }
 
+// The long list that MPI_Waitany was last given. A loop at most refills the entries that it has
+// been handed, so only those are looked up again. It is not used where threads call MPI at once.
+static struct {
+    int count;
+    uint32_t mark;
+    bool in_use; // a callback may wait too
+    char *handles;
+    uint16_t *ops;
+} drained;
+
+// Looks up the entries that differ from the last call's. It fails if one of those was pending.
+static bool refill(word requests, size_t size, bool fresh) {
+    enum { STRETCH = 256 };
+    for (int from = 0, to; from < drained.count; from = to) {
+        char *known = drained.handles + from * size, *given = (char *)requests + from * size;
+        to = from + STRETCH < drained.count ? from + STRETCH : drained.count;
+        if (!fresh && memcmp(known, given, (to - from) * size) == 0)
+            continue;
+        for (int i = from; i < to; i++) {
+            struct batch one = {.count = 1, .ops = &drained.ops[i]};
+            if (!fresh && handle_at(requests, i) == handle_at((word)drained.handles, i))
+                continue;
+            if (is_tracked(*one.ops) || claim_all(&one, requests + i * size, drained.mark))
+                return false;
+            if (is_tracked(*one.ops))
+                op_let_go(*one.ops);
+        }
+        memcpy(known, given, (to - from) * size);
+    }
+    return true;
+}
+
+static int drain(struct call *c, int count) {
+    struct thread *t = self.thread;
+    const word requests = c->a[c->shape->request];
+    const size_t size = abi.handle_mask == UINT32_MAX ? sizeof(uint32_t) : sizeof(word);
+    if (op_drainer != t || drained.count != count || !refill(requests, size, false)) {
+        free(drained.handles);
+        drained.handles = calloc((size_t)count, size + sizeof(uint16_t));
+        drained.ops = (uint16_t *)((word)drained.handles + count * size);
+        drained.count = count;
+        drained.mark = (uint32_t)t->sequence + 1;
+        if (!drained.handles || !refill(requests, size, true)) {
+            op_drainer = NULL;
+            return complete_many(c, count);
+        }
+    }
+    struct status spare;
+    struct batch batch = {.count = count, .ops = drained.ops, .needs_statuses = true};
+    provide_statuses(c, &batch, &spare);
+    op_drainer = t;
+    t->unknown = 0;
+    t->inherited = drained.mark;
+    t->inheritor = (uint32_t)t->sequence + 1;
+    enter(c, WAIT_ANY, 0);
+    drained.in_use = true;
+    int result = forward(c), taken = result == 0 ? *(int *)c->a[c->shape->result] : -1;
+    drained.in_use = false;
+    if (unlikely(result != 0)) {
+        op_drainer = NULL;
+        return conclude(c, &batch, result);
+    }
+    leave(result, 0);
+    t->completed += (uint64_t)settle(&batch, taken, 0);
+    if (taken >= 0 && taken < count)
+        memcpy(drained.handles + taken * size, (char *)requests + taken * size, size);
+    return result;
+}
+
 HOT int complete(struct call *c) {
     int count = count_of(c);
     if (unlikely(count <= 0 || !c->a[c->shape->request]))
         return forward(c);
     if (unlikely(count > ON_STACK))
-        return complete_many(c, count);
+        return c->shape->variant == ONE && !mpi_concurrent && !drained.in_use
+                   ? drain(c, count)
+                   : complete_many(c, count);
     uint16_t ops[ON_STACK];
     struct status statuses[ON_STACK];
     struct batch batch = {.count = count, .ops = ops};

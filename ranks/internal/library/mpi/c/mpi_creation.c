@@ -100,7 +100,10 @@ static int create_from_group(struct call *c) {
     if (!group)
         return create_on(c, 0);
     struct comm members = {.kind = COMM_INTRA, .local = group, .remote = group};
-    return create_on(c, stand_in(c, members, mix(comm_at(parent)->id, (uint32_t)c->a[3])));
+    // Only threads need the whole tag to keep their calls apart. Without them, a few stand-ins
+    // serve.
+    uint32_t tag = mpi_concurrent ? (uint32_t)c->a[3] : (uint32_t)c->a[3] % 32;
+    return create_on(c, stand_in(c, members, mix(comm_at(parent)->id, tag)));
 }
 
 static int create_in_session(struct call *c) {

@@ -111,6 +111,8 @@ struct __attribute__((aligned(64))) thread {
     uint64_t polls;
     int32_t tid;
     uint32_t unknown;
+    // The call with the first sequence waits for the operations that were marked with the second.
+    uint32_t inheritor, inherited;
     uint16_t call;
     uint8_t mode;
     uint8_t own_count;

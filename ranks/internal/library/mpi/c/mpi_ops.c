@@ -4,7 +4,7 @@
 enum { INDEX_SIZE = 2 * MAX_OPS, INDEX_REACH = 64 };
 
 struct op_private op_privates[MAX_OPS];
-struct thread *op_poller;
+struct thread *op_poller, *op_drainer;
 
 static uint64_t taken[MAX_OPS / 64];
 static uint16_t by_handle[INDEX_SIZE];
@@ -108,7 +108,7 @@ uint16_t op_add_handle(const struct call *c, struct envelope envelope, word hand
 
 uint16_t op_claim(word handle) {
     if (likely(!mpi_concurrent))
-        op_poller = NULL;
+        op_poller = op_drainer = NULL;
     for (unsigned i = 0, home = home_of(handle); i < INDEX_REACH; i++) {
         uint16_t number = ACQUIRE(by_handle[(home + i) % INDEX_SIZE]);
         if (!number)

@@ -16,6 +16,8 @@ extern struct op_private op_privates[MAX_OPS];
 
 // The thread that last claimed operations, if it only polled them in vain. A claim resets it.
 extern struct thread *op_poller;
+// The same for a thread that has taken one of a long list, with MPI_Waitany.
+extern struct thread *op_drainer;
 
 HOT struct op *op_at(uint16_t op) {
     return &TABLES.ops[op - 1];

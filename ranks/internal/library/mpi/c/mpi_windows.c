@@ -8,13 +8,36 @@ static uint16_t window_of(const struct call *c) {
     return comm_find(handle_of(c->a[c->shape->comm]));
 }
 
+// A bit for each slot that holds an epoch or a lock, so that a flush need not pass the messages.
+static uint64_t window_slots[MAX_OPS / 64];
+static uint32_t window_words;
+
+static uint16_t add_window_op(const struct call *c, struct envelope e) {
+    uint16_t op = op_add(c, e);
+    if (op) {
+        uint32_t at = (op - 1u) / 64, seen = LOAD(window_words);
+        __atomic_fetch_or(&window_slots[at], 1ull << (op - 1) % 64, __ATOMIC_RELAXED);
+        while (seen <= at && !__atomic_compare_exchange_n(&window_words, &seen, at + 1, false,
+                                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+        }
+    }
+    return op;
+}
+
+static void remove_window_op(uint16_t op) {
+    __atomic_fetch_and(&window_slots[(op - 1) / 64], ~(1ull << (op - 1) % 64), __ATOMIC_RELAXED);
+    op_remove(op);
+}
+
 // The operation after `op` that is of that kind on that window, and for that peer unless PEER_ANY.
-static uint16_t next_op(uint16_t op, uint16_t window, enum op_kind kind, int peer) {
-    while (window && op < LOAD(SUMMARY.ops)) {
-        const struct envelope *e = &op_at(++op)->envelope;
-        if (LOAD(e->kind) == kind && LOAD(e->comm) == window &&
+static uint16_t next_op(uint32_t op, uint16_t window, enum op_kind kind, int peer) {
+    while (window && op / 64 < LOAD(window_words)) {
+        uint64_t rest = LOAD(window_slots[op / 64]) >> op % 64;
+        op = rest ? op + (uint32_t)__builtin_ctzll(rest) + 1 : (op / 64 + 1) * 64;
+        const struct envelope *e = &op_at((uint16_t)op)->envelope;
+        if (rest && LOAD(e->kind) == kind && LOAD(e->comm) == window &&
             (peer == PEER_ANY || e->peer == PEER_ANY || e->peer == peer))
-            return op;
+            return (uint16_t)op;
     }
     return 0;
 }
@@ -40,7 +63,8 @@ static void open_epoch(const struct call *c, enum op_kind kind) {
     abi.Group_free(&members);
     for (int i = 0; peers && i < size; i++) {
         int tag = kind == OP_WINDOW_WAIT ? TAG_COMPLETE : TAG_POST;
-        op_add(c, (struct envelope){.kind = kind, .comm = window, .peer = peers[i], .tag = tag});
+        add_window_op(
+            c, (struct envelope){.kind = kind, .comm = window, .peer = peers[i], .tag = tag});
         if (kind == OP_WINDOW_WAIT)
             ledger_add(window, peers[i], TAG_POST, DIRECTION_SENT, 1, c->site);
     }
@@ -51,7 +75,7 @@ static void close_epoch(const struct call *c, enum op_kind kind) {
     uint16_t window = window_of(c);
     FOR_OPS(op, window, kind, PEER_ANY) {
         ledger_receive(&op_at(op)->envelope, 0);
-        op_remove(op);
+        remove_window_op(op);
     }
 }
 
@@ -104,13 +128,13 @@ static int lock(struct call *c) {
     struct envelope e = {.kind = OP_WINDOW_LOCK, .comm = window_of(c), .peer = target_of(c)};
     if (c->shape->root && (int)c->a[1] == abi.lock_exclusive)
         e.flags = OP_EXCLUSIVE;
-    uint16_t op = e.comm ? op_add(c, e) : 0;
+    uint16_t op = e.comm ? add_window_op(c, e) : 0;
     op_await(op, self.thread->sequence + 1);
     int result = perform(c, op ? WAIT_ALL : WAIT_UNMODELLED, 0, 1);
     if (op && result == 0)
         op_at(op)->envelope.flags |= OP_GRANTED;
     else if (op)
-        op_remove(op);
+        remove_window_op(op);
     return result;
 }
 
@@ -166,7 +190,7 @@ static int unlock(struct call *c) {
     uint16_t window = window_of(c);
     int result = flush(c);
     FOR_OPS(op, window, OP_WINDOW_LOCK, target_of(c)) {
-        op_remove(op);
+        remove_window_op(op);
     }
     return result;
 }
