@@ -24,6 +24,7 @@ type Rank struct {
 	image   []byte // the library's variables, once they have had to be searched
 	imageAt uint64
 	rank    int
+	started bool
 
 	commsByHandle, requestsByHandle map[uint32]uint64
 	byContext                       map[uint64]uint64
@@ -49,9 +50,10 @@ const (
 	persistentReceiveKind
 )
 
-// Read reads a rank that has that MPICH loaded.
-func (ls *Layouts) Read(view space.View, library space.Library, workers *ucx.Finder) (*Rank, error) {
-	r := &Rank{view: view, library: library, memory: view.Memory(nil), listed: map[uint64]int{}}
+// Read reads a rank that has that MPICH loaded. started says that it is surely between MPI_Init and MPI_Finalize,
+// so that what cannot be found now need not be sought again.
+func (ls *Layouts) Read(view space.View, library space.Library, workers *ucx.Finder, started bool) (*Rank, error) {
+	r := &Rank{started: started, view: view, library: library, memory: view.Memory(nil), listed: map[uint64]int{}}
 	var err error
 	if r.layout, err = ls.of(r, library); err != nil {
 		return nil, err

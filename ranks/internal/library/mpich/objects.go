@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"mpistuck/ranks/internal/code/space"
 )
@@ -25,7 +26,7 @@ const (
 // Layouts remembers where each MPICH library keeps its objects. The zero value is ready, and safe for
 // concurrent use.
 type Layouts struct {
-	known sync.Map // *symbols.File → *layout
+	known sync.Map // *symbols.File → *layout, which is nil for one that is not known
 }
 
 // layout has addresses in the library's file, which are the same for every rank.
@@ -34,8 +35,9 @@ type layout struct {
 	world           uint64
 	comm            commLayout
 
-	mutex sync.Mutex
-	found map[string]uint64 // the slots that searches have come upon since, by what they hold
+	noEndpoint atomic.Bool
+	mutex      sync.Mutex
+	found      map[string]uint64 // the slots that searches have come upon since, by what they hold
 }
 
 // pool is an MPIR_Object_alloc_t, by the address of its pointer to the objects that are not on the heap.
@@ -161,13 +163,16 @@ func (r *Rank) word(address uint64) uint64             { return r.memory.Number(
 func (r *Rank) int(address uint64) int                 { return int(int32(r.memory.Number(address, 4))) }
 
 func (ls *Layouts) of(r *Rank, library space.Library) (*layout, error) {
-	if known, has := ls.known.Load(library.File); has {
-		return known.(*layout), nil
+	known, has := ls.known.Load(library.File)
+	if !has {
+		found, err := r.findLayout()
+		if err != nil && !r.started { // a later search may succeed
+			return nil, err
+		}
+		known, _ = ls.known.LoadOrStore(library.File, found)
 	}
-	found, err := r.findLayout()
-	if err != nil {
-		return nil, err
+	if known.(*layout) == nil {
+		return nil, errNotStarted
 	}
-	known, _ := ls.known.LoadOrStore(library.File, found)
 	return known.(*layout), nil
 }

@@ -2,15 +2,12 @@ package mpich
 
 import (
 	"slices"
-	"strings"
 
 	"mpistuck/ranks/internal/library/queues"
 )
 
 // MPICH matches the messages within a node itself. It has two lists of requests for that, the posted and
 // the unexpected, whose heads are neighbours among its variables.
-
-func isFabric(path string) bool { return strings.Contains(path, "/libfabric") }
 
 // readShared reports whether the lists are known. They are not until some rank has had a request in one.
 func (r *Rank) readShared() bool {

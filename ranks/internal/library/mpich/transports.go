@@ -79,7 +79,7 @@ func (l ofiLayout) split(bits uint64) (protocol, context uint64, source, tag int
 }
 
 func (r *Rank) readFabric() bool {
-	if !slices.ContainsFunc(r.view.Space.Libraries(), isFabric) && r.library.Variable("core_prov") == 0 {
+	if r.layout.noEndpoint.Load() {
 		return false
 	}
 	slot := r.slot("endpoint", func(at, word uint64) uint64 {
@@ -89,7 +89,7 @@ func (r *Rank) readFabric() bool {
 		return 0
 	})
 	found := fabric.Read(r.memory, r.word(slot))
-	if slot == 0 || found == nil {
+	if r.layout.noEndpoint.Store(slot == 0 && r.started); slot == 0 || found == nil {
 		return false
 	}
 	torn := found.Torn

@@ -87,7 +87,7 @@ func isMatching(m *space.Memory, at uint64) bool {
 	if first := m.Number(at+toUnexpectedList+8, 8); posted == 0 || unexpected == 0 || m.Number(at+8, 8) == 0 || first == 0 {
 		return false
 	}
-	for i := uint64(buckets - sampled); i < buckets; i++ { // no tag's hash is over 1,023, but few are this high
+	for i := uint64(buckets - sampled); i < buckets; i++ {
 		if a, b := posted+i*postedBucket, unexpected+i*unexpectedBucket; m.Number(a+8, 8) == a && m.Number(b, 8) == b && m.Number(b+8, 8) == b {
 			empty++
 		}

@@ -120,7 +120,10 @@ func (l *look) readQueues(workers *ucx.Finder, threads []*thread) {
 	case l.library.File == nil || slices.ContainsFunc(threads, func(s *thread) bool { return s.kind == lifecycle && s.call != "MPI_Finalize" }):
 		return
 	default:
-		if library, err = l.shared.layouts.Read(l.View, l.library, workers); err == nil && slices.ContainsFunc(threads, func(s *thread) bool { return s.kind == lifecycle }) {
+		started := slices.ContainsFunc(threads, func(s *thread) bool {
+			return s.kind == exchange || s.kind == collective && s.call != "MPI_Comm_disconnect"
+		})
+		if library, err = l.shared.layouts.Read(l.View, l.library, workers, started); err == nil && slices.ContainsFunc(threads, func(s *thread) bool { return s.kind == lifecycle }) {
 			library.Queues().Phase = inspect.Finalizing
 		}
 	}
