@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"mpistuck/internal/lab"
+
 	"mpistuck/inspect"
 )
 
@@ -125,9 +127,7 @@ func TestOtherNamespaces(t *testing.T) {
 	unshare := []string{"unshare", "--user", "--map-root-user", "--mount", "--pid", "--fork"}
 	s := start(t, append(unshare, "sh", "-c", `mount --bind "$0" "$1" && exec "$1/app"`, inside.folder, outside.folder)...)
 	inner := func(s subject) subject {
-		job := *s.Job
-		job.PID = s.Processes()[1]
-		return subject{&job, s.Sampler, t}
+		return subject{&lab.Job{PID: s.Processes()[1], Folder: s.Folder}, s.Sampler, t}
 	}
 	inner(s).asleep()
 	wantPlaces(t, mainStack(sampleAs(t, withoutMapFiles, inner(s).PID)), fullPlaces(t)...)
