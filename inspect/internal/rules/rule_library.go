@@ -92,6 +92,9 @@ func insideLibrary(r *waits.Rank) string {
 	if t.Trend.InState > 0 && t.Syscall != nil {
 		return "is asleep in " + t.Syscall.Name
 	}
+	if t.Trend.Engine == inspect.EngineSpinning {
+		return "polls in " + t.Engine.Name
+	}
 	return "polls"
 }
 

@@ -1,9 +1,12 @@
 package system
 
 import (
+	"cmp"
+
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waitgraph"
 	"mpistuck/inspect/internal/waits"
+	"mpistuck/internal/words"
 )
 
 // Cause is the Reason of a thread that waits for something other than MPI.
@@ -15,10 +18,12 @@ type Cause struct {
 	Also   inspect.Frame // another line that has a part in it
 	// Own marks a thread that waits for itself, or in a circle of its rank's threads.
 	Own bool
+
+	label string
 }
 
-// Label is what the thread does.
-func (c Cause) Label(int) string { return c.Does }
+// Label is the system call and its line.
+func (c Cause) Label(int) string { return c.label }
 
 // Causes adds a Wait for each thread of the program that has such a cause.
 func Causes(j *waits.Job) {
@@ -44,10 +49,12 @@ func (c Cause) wait(r *waits.Rank, t *inspect.Thread, on *waitgraph.Party) *wait
 	if on == nil {
 		on = waitgraph.Outside("rank %d %s", r.Number, c.Does)
 	}
-	w := &waitgraph.Wait{Reason: c, On: []*waitgraph.Party{on}, Strength: waitgraph.Likely, Age: t.Trend.InState, Local: len(on.Ranks) == 0 || r.Where(t).Call != ""}
+	call := ""
 	if t.Syscall != nil {
-		w.Call = t.Syscall.Name
+		call = t.Syscall.Name
 	}
+	c.label = cmp.Or(call, "a wait") + words.At(r.Where(t).Site)
+	w := &waitgraph.Wait{Reason: c, Call: call, On: []*waitgraph.Party{on}, Strength: waitgraph.Likely, Age: t.Trend.InState, Local: len(on.Ranks) == 0 || r.Where(t).Call != ""}
 	w.Weaken(waitgraph.Likely, "rank %d %s, and may go on", r.Number, r.Doing(t))
 	return w
 }

@@ -35,6 +35,10 @@ type Found struct {
 
 // Follow adds a link of the process root, with the chain behind it.
 func (r *Round) Follow(ctx context.Context, root int, link inspect.Link, found *Found) {
+	// Hydra leaks its ends of one rank's standard streams into the ranks that it starts later.
+	if at := slices.IndexFunc(link.PIDs, isLauncher); at >= 0 && link.FD >= 0 && link.FD <= 2 {
+		link.PIDs = link.PIDs[at : at+1]
+	}
 	found.Links = append(found.Links, link)
 	r.follow(ctx, root, &link, found)
 }

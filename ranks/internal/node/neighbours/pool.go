@@ -48,5 +48,5 @@ func (p *Pool) Follow(ctx context.Context, round *Round, pid int, t *inspect.Thr
 
 func startsMPI(stack inspect.Stack) bool {
 	call, _ := stack.MPICall()
-	return strings.HasPrefix(call, "MPI_Init")
+	return strings.HasPrefix(call, "MPI_Init") && slices.ContainsFunc(stack.Frames, inspect.Frame.IsScript) // else it died as it was read
 }
