@@ -79,6 +79,17 @@ func TestStepLine(t *testing.T) {
 	})
 }
 
+// About one hold in two hundred meets the first instruction of the handler, which a system call has led to.
+func TestAStepEndsWhereverItBegins(t *testing.T) {
+	s := start(t, build(t, "steps.c", "-O2", "-fcf-protection"))
+	for range 600 * *soak {
+		s.hold()
+		s.stepLine()
+		s.release()
+	}
+	s.endsUnharmed()
+}
+
 func stepRound(t *testing.T, s subject) {
 	if _, err := s.StepLine(patient(t), s.PID, s.PID, inTestdata); !errors.Is(err, ErrNotHeld) {
 		t.Errorf("without a hold: %v", err)

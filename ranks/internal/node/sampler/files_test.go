@@ -8,9 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"mpistuck/internal/lab"
-
 	"mpistuck/inspect"
+	"mpistuck/internal/lab"
 )
 
 // workshop is a folder with a program and its library, which a test may strip or replace.

@@ -16,8 +16,10 @@ const (
 	restartWithBlock     = 516
 )
 
-func (r *registers) sp() uint64      { return r.Rsp }
-func (r *registers) inSyscall() bool { return int64(r.Orig_rax) >= 0 }
+func (r *registers) sp() uint64 { return r.Rsp }
+
+// The call's number outlasts the move to a signal's handler. The syscall instruction leaves the address after it in rcx.
+func (r *registers) inSyscall() bool { return int64(r.Orig_rax) >= 0 && r.Rcx == r.Rip }
 
 func (r *registers) failedWith(errno int64) bool { return r.inSyscall() && int64(r.Rax) == -errno }
 
