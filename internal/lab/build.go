@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -103,4 +104,12 @@ func Compile(t testing.TB, compiler, source string, flags ...string) string {
 		t.Fatal(err)
 	}
 	return program
+}
+
+// FillCache returns a shell command that puts the probe, which is built once for all tests, in another cache. Other
+// tests write beside it, so it is copied alone.
+func FillCache(t testing.TB, cache string) string {
+	t.Helper()
+	built := regexp.MustCompile(regexp.QuoteMeta(Cache("probe")) + `/probe-[^/]+`).FindString(Exits(t, Run(t, "env"), 0))
+	return fmt.Sprintf("mkdir -p %s && cp -r %s %[1]s", cache, built)
 }
