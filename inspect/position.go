@@ -31,41 +31,70 @@ const (
 )
 
 // Where returns the position of one thread of a rank.
-func (s *Snapshot) Where(r *Rank, t *Thread) Position {
+func (s *Snapshot) Where(r *Rank, t *Thread) Position { return s.Locator().Where(r, t) }
+
+// LeftCall reports whether a thread runs the program's code, though the probe has had it in one MPI
+// call through the window: MPI has called back, or the program has jumped out.
+func (s *Snapshot) LeftCall(t *Thread) bool { return s.Locator().LeftCall(t) }
+
+// Locator answers Where and LeftCall for many threads, and reads each stack only once. It is not for concurrent use.
+type Locator struct {
+	s      *Snapshot
+	stacks map[StackID]*stackFacts
+}
+
+// Locator returns a new one. The Snapshot's stacks must not change while it is in use.
+func (s *Snapshot) Locator() *Locator { return &Locator{s, map[StackID]*stackFacts{}} }
+
+type stackFacts struct {
+	call, api string
+	site, own Frame
+	outside   bool // of any MPI call, or in a callback of one
+}
+
+func (l *Locator) factsOf(id StackID) *stackFacts {
+	if facts := l.stacks[id]; facts != nil {
+		return facts
+	}
+	facts, stack := &stackFacts{}, l.s.Stacks[id]
+	facts.call, facts.site = stack.MPICall()
+	facts.own, facts.api = stack.OwnCall()
+	if stack.InCallback() {
+		facts.outside = facts.call == ""
+	} else {
+		facts.outside = len(stack.Frames) > 0 && stack.Truncated == "" &&
+			!slices.ContainsFunc(stack.Frames, func(f Frame) bool { return f.Origin() == MPICode || f.Origin() == ProbeCode })
+	}
+	l.stacks[id] = facts
+	return facts
+}
+
+// Where is Snapshot.Where.
+func (l *Locator) Where(r *Rank, t *Thread) Position {
 	var p Position
-	if t.Call != nil && (t.InCall() || !r.Trend.Known) && !s.LeftCall(t) {
+	if t.Call != nil && (t.InCall() || !r.Trend.Known) && !l.LeftCall(t) {
 		p.Call, p.Site = t.Call.Name, t.Call.Site
 	} else if seen := r.SeenCall(t.TID); seen != nil {
 		p.Call, p.Site = seen.Call.Name, seen.Call.Site
 	}
-	if p.Site.Line == 0 || s.Claimed || p.Site.IsScript() || !p.Site.IsOwn() || t.Call == nil || t.Call.Indirect {
-		stack := s.Stacks[t.Stack]
-		call, site := stack.MPICall()
+	if p.Site.Line == 0 || l.s.Claimed || t.Call == nil || t.Call.Indirect || p.Site.IsScript() || !p.Site.IsOwn() {
+		stack := l.factsOf(t.Stack)
 		// A loop that polls may be caught between two calls.
-		if p.Site == (Frame{}) || site.Line > 0 && (p.Site.Line == 0 || call != "" || !p.Site.IsOwn()) {
-			p.Site = site
+		if p.Site == (Frame{}) || stack.site.Line > 0 && (p.Site.Line == 0 || stack.call != "" || !p.Site.IsOwn()) {
+			p.Site = stack.site
 		}
-		p.Call = cmp.Or(p.Call, call)
-		if own, api := stack.OwnCall(); own == p.Site && api != call && call != "" {
-			p.API = api
+		p.Call = cmp.Or(p.Call, stack.call)
+		if stack.own == p.Site && stack.api != stack.call && stack.call != "" {
+			p.API = stack.api
 		}
 	}
 	p.Activity = activity(r, t, p.Call != "")
 	return p
 }
 
-// LeftCall reports whether a thread runs the program's code, though the probe has had it in one MPI
-// call through the window: MPI has called back, or the program has jumped out.
-func (s *Snapshot) LeftCall(t *Thread) bool {
-	stack := s.Stacks[t.Stack]
-	if !t.Trend.Unchanged || t.Call == nil || t.Call.Waits == Polls || len(stack.Frames) == 0 {
-		return false
-	}
-	if stack.InCallback() {
-		call, _ := stack.MPICall()
-		return call == ""
-	}
-	return stack.Truncated == "" && !slices.ContainsFunc(stack.Frames, func(f Frame) bool { return f.Origin() == MPICode || f.Origin() == ProbeCode })
+// LeftCall is Snapshot.LeftCall.
+func (l *Locator) LeftCall(t *Thread) bool {
+	return t.Trend.Unchanged && t.Call != nil && t.Call.Waits != Polls && l.factsOf(t.Stack).outside
 }
 
 func activity(r *Rank, t *Thread, inMPI bool) Activity {
@@ -100,8 +129,11 @@ func (r *Rank) seenPolling(t *Thread) bool {
 // Lead returns the thread that best stands for a rank: one in state D, else one in an MPI call, else
 // the main thread. It is a zero Thread if none was seen.
 func (s *Snapshot) Lead(r *Rank) *Thread {
-	if len(r.Threads) == 0 {
+	switch len(r.Threads) {
+	case 0:
 		return &Thread{}
+	case 1:
+		return &r.Threads[0]
 	}
 	for _, telling := range []func(*Thread) bool{
 		func(t *Thread) bool { return t.State == Uninterruptible },
@@ -137,10 +169,10 @@ type Group struct {
 // the one to look at.
 func (s *Snapshot) Groups() []Group {
 	var groups []Group
-	index := map[Position]int{}
+	index, locator := map[Position]int{}, s.Locator()
 	for i := range s.Ranks {
 		r := &s.Ranks[i]
-		position := s.Position(r)
+		position := locator.Where(r, s.Lead(r))
 		at, seen := index[position]
 		if !seen {
 			at, index[position] = len(groups), len(groups)

@@ -38,6 +38,25 @@ func Ring(size int) *inspect.Snapshot {
 	})
 }
 
+// Halo is a periodic cube with that many ranks on a side. Each waits for a face from its six neighbours, and has sent none.
+func Halo(side int) *inspect.Snapshot {
+	s := job(side*side*side, func(int) inspect.Request {
+		return inspect.Request{Op: inspect.Recv, Call: "MPI_Waitall", Site: site("halo", 52), Bytes: 4096}
+	})
+	for rank := range s.Ranks {
+		m := s.Ranks[rank].MPI
+		face := m.Requests[0]
+		face.Call, face.Site, m.Requests = "MPI_Irecv", site("halo", 47), make([]inspect.Request, 6)
+		for face.Tag = range m.Requests {
+			stride := []int{1, side, side * side}[face.Tag/2]
+			at := rank / stride % side
+			face.Peer = rank + ((at+side+face.Tag%2*2-1)%side-at)*stride
+			m.Requests[face.Tag] = face
+		}
+	}
+	return s
+}
+
 func job(size int, request func(rank int) inspect.Request) *inspect.Snapshot {
 	s := &inspect.Snapshot{
 		Job:  inspect.Job{ID: "48213", Program: "solver", User: "user", Launcher: "srun", Size: size},

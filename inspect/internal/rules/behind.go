@@ -18,27 +18,30 @@ func Stages(j *waits.Job) []inspect.Stage {
 	const most = 256
 	var stages []inspect.Stage
 	var stacks []inspect.Stack
+	var stage *inspect.Stage
+	var latest stageKey
 	index := map[stageKey]int{}
 	for r := range j.Seen() {
 		if r.Dead() {
 			continue
 		}
-		key := keyOf(r)
-		if _, seen := index[key]; !seen && len(stages) == most {
-			return nil
-		} else if !seen {
-			index[key], stacks = len(stages), append(stacks, r.Stack(r.Lead()))
-			stages = append(stages, inspect.Stage{Position: r.Position(), Collectives: key.collectives, Messages: key.messages})
+		if key := keyOf(r); stage == nil || key != latest {
+			if _, seen := index[key]; !seen && len(stages) == most {
+				return nil
+			} else if !seen {
+				index[key], stacks = len(stages), append(stacks, r.Stack(r.Lead()))
+				stages = append(stages, inspect.Stage{Position: r.Position(), Collectives: key.collectives, Messages: key.messages})
+			}
+			stage, latest = &stages[index[key]], key
 		}
-		stage := &stages[index[key]]
-		stage.Ranks = append(stage.Ranks, r.Party.Ranks...)
+		stage.Ranks = waits.Extend(stage.Ranks, r.Number)
 		if name, value := counterOf(r); name != "" && (stage.Counter == "" || value < stage.Iteration) {
 			stage.Counter, stage.Iteration = name, value
 		}
 	}
 	order, apart := make([]int, len(stages)), false
 	for i := range order {
-		order[i], stages[i].Ranks = i, stages[i].Ranks.Union(nil)
+		order[i] = i
 	}
 	slices.SortStableFunc(order, func(i, k int) int {
 		x, y := &stages[i], &stages[k]

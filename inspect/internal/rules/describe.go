@@ -57,18 +57,15 @@ func leadOf(r *waits.Rank) *inspect.Thread {
 // groups sorts ranks by position, in the order of their first members.
 func (a *analysis) groups(ranks inspect.RankSet) []inspect.Group {
 	var groups []inspect.Group
-	index := map[inspect.Position]int{}
+	index := map[*inspect.Position]int{}
 	for r := range a.Among(ranks) {
-		position := r.Where(leadOf(r))
+		position := r.Place(leadOf(r))
 		at, seen := index[position]
 		if !seen {
 			at, index[position] = len(groups), len(groups)
-			groups = append(groups, inspect.Group{Position: position})
+			groups = append(groups, inspect.Group{Position: *position})
 		}
-		groups[at].Ranks = append(groups[at].Ranks, r.Party.Ranks...)
-	}
-	for i := range groups {
-		groups[i].Ranks = groups[i].Ranks.Union(nil)
+		groups[at].Ranks = waits.Extend(groups[at].Ranks, r.Number)
 	}
 	return groups
 }
@@ -96,7 +93,7 @@ func (a *analysis) describeAstray(f *finding, ranks inspect.RankSet) {
 	for r := range a.Among(ranks) {
 		for _, c := range callsOf(r) {
 			for _, n := range c.Blockers {
-				if n.Request == nil || n.Request.Op != inspect.Recv || passed[mpi.PatternOf(n.Request)] {
+				if n.Request == nil || n.Request.Op != inspect.Recv || !hasSent(a.At(n.Request.Peer)) || passed[mpi.PatternOf(n.Request)] {
 					continue
 				}
 				passed[mpi.PatternOf(n.Request)] = true
@@ -110,6 +107,8 @@ func (a *analysis) describeAstray(f *finding, ranks inspect.RankSet) {
 		}
 	}
 }
+
+func hasSent(r *waits.Rank) bool { return r.HasLedger() && len(r.MPI.Ledger) > 0 }
 
 // astray finds a rank that has left such a message unreceived, and never had one before.
 func (a *analysis) astray(m *mpi.Matcher, e mpi.Envelope) (int, *mpi.Backlog) {

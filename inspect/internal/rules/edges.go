@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"slices"
+
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waitgraph"
 	"mpistuck/inspect/internal/waits"
@@ -27,11 +29,20 @@ func (a *analysis) edges() []inspect.Wait {
 type bundle struct {
 	what    string
 	either  bool
-	parties []*waitgraph.Party
-	from    map[*waitgraph.Party][]int
+	parties []*waitgraph.Party // beyond mostPeers, single ranks are left out
+	from    map[*waitgraph.Party]inspect.RankSet
+	// All its waiters, and the ranks of all their parties.
+	waiters, awaited inspect.RankSet
 }
 
 func (a *analysis) edgesFrom(ranks inspect.RankSet) []inspect.Wait {
+	if a.latestEdges == nil || !slices.Equal(ranks, a.latestWaiters) {
+		a.latestWaiters, a.latestEdges = slices.Clone(ranks), a.bundleEdges(ranks)
+	}
+	return slices.Clip(a.latestEdges)
+}
+
+func (a *analysis) bundleEdges(ranks inspect.RankSet) []inspect.Wait {
 	var bundles []*bundle
 	byLabel := map[string]*bundle{}
 	for r := range a.Among(ranks) {
@@ -42,11 +53,12 @@ func (a *analysis) edgesFrom(ranks inspect.RankSet) []inspect.Wait {
 			}
 			for i, p := range w.On {
 				label := w.Reason.Label(i)
-				if byLabel[label] == nil {
-					byLabel[label] = &bundle{what: label, either: either && len(w.On) > 1, from: map[*waitgraph.Party][]int{}}
-					bundles = append(bundles, byLabel[label])
+				b := byLabel[label]
+				if b == nil {
+					b = &bundle{what: label, either: either && len(w.On) > 1, from: map[*waitgraph.Party]inspect.RankSet{}}
+					bundles, byLabel[label] = append(bundles, b), b
 				}
-				byLabel[label].add(r.Number, p)
+				b.add(r.Number, p)
 			}
 		}
 	}
@@ -58,24 +70,28 @@ func (a *analysis) edgesFrom(ranks inspect.RankSet) []inspect.Wait {
 }
 
 func (b *bundle) add(rank int, p *waitgraph.Party) {
-	if b.from[p] == nil {
-		b.parties = append(b.parties, p)
+	b.waiters = waits.Extend(b.waiters, rank)
+	if n := len(b.awaited); len(b.parties) > mostPeers && p.Ranks.Len() == 1 {
+		if n > 0 && b.awaited[n-1].Last+1 == p.Ranks[0].First {
+			b.awaited[n-1].Last++
+		} else {
+			b.awaited = append(b.awaited, p.Ranks[0])
+		}
+		return
 	}
-	b.from[p] = append(b.from[p], rank)
+	if b.from[p] == nil {
+		b.parties, b.awaited = append(b.parties, p), append(b.awaited, p.Ranks...)
+	}
+	b.from[p] = waits.Extend(b.from[p], rank)
 }
 
 func (b *bundle) edges() []inspect.Wait {
 	if len(b.parties) > mostPeers {
-		var from []int
-		var to inspect.RankSet
-		for _, t := range b.parties {
-			from, to = append(from, b.from[t]...), append(to, t.Ranks...)
-		}
-		return []inspect.Wait{{From: inspect.NewRankSet(from...), To: to.Union(nil), What: b.what + ", each for its own peer"}}
+		return []inspect.Wait{{From: b.waiters, To: b.awaited.Union(nil), What: b.what + ", each for its own peer"}}
 	}
 	var edges []inspect.Wait
 	for _, t := range b.parties {
-		e := inspect.Wait{From: inspect.NewRankSet(b.from[t]...), To: t.Ranks, What: b.what}
+		e := inspect.Wait{From: b.from[t], To: t.Ranks, What: b.what}
 		if others := e.To.Without(e.From); len(others) > 0 && e.From.Len() == 1 {
 			e.To = others
 		}

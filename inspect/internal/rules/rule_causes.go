@@ -31,7 +31,10 @@ func sectionWaits(a *analysis) {
 func unawaitedCauses(a *analysis) {
 	var faults []fault
 	for r := range a.Seen() {
-		if cause, _ := causeOf(r); cause.Advice != "" && !r.Held && a.explained[r.Number] == unexplained && r.Position().Call == "" {
+		if r.Held || a.explained[r.Number] != unexplained || r.Position().Call != "" {
+			continue
+		}
+		if cause, _ := causeOf(r); cause.Advice != "" {
 			faults = append(faults, fault{
 				rank: r, class: cause.What, doubt: fmt.Sprintf("what rank %d waits for may come at any moment", r.Number),
 				describe: func(f *finding) { a.lead(f, r, leadOf(r), cause) },

@@ -83,6 +83,9 @@ func choicesOf(c *mpi.Collective) []choice {
 
 // choicesIn splits a cycle by collective, if it consists of nothing else.
 func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
+	if !a.awaitsCollective(cycle) {
+		return nil
+	}
 	var choices []choice
 	var collectives []*mpi.Collective
 	var messages []message

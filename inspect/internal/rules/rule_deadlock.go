@@ -64,18 +64,20 @@ func (a *analysis) oddOneOut(cycle inspect.RankSet) *inspect.OwnLine {
 func (a *analysis) ring(cycle inspect.RankSet) []string {
 	const longest = 12
 	var path []int
-	seen := map[int]int{}
-	rank := cycle[0].First
-	for ; seen[rank] == 0; rank = a.nextIn(cycle, rank) {
+	first := cycle[0].First
+	rank, seen := first, make([]int32, cycle[len(cycle)-1].Last-first+1)
+	for ; seen[rank-first] == 0; rank = a.nextIn(cycle, rank) {
 		path = append(path, rank)
-		seen[rank] = len(path)
+		seen[rank-first] = int32(len(path))
 	}
+	path = append(path[seen[rank-first]-1:], rank)
 	var names []string
-	for _, member := range append(path[seen[rank]-1:], rank) {
-		names = append(names, strconv.Itoa(member))
-	}
-	if len(names) > longest {
-		return slices.Concat(names[:longest/2], []string{"..."}, names[len(names)-2:])
+	for i, member := range path {
+		if len(path) <= longest || i < longest/2 || i >= len(path)-2 {
+			names = append(names, strconv.Itoa(member))
+		} else if i == longest/2 {
+			names = append(names, "...")
+		}
 	}
 	return names
 }
@@ -94,11 +96,11 @@ func (a *analysis) nextIn(cycle inspect.RankSet, rank int) int {
 }
 
 func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
-	ops := map[inspect.Op]bool{}
+	ops, latest := map[inspect.Op]bool{}, inspect.Op("")
 	for r := range a.Among(cycle) {
 		for n := range blockersOf(r) {
-			if n.Request != nil {
-				ops[n.Request.Op] = true
+			if n.Request != nil && n.Request.Op != latest {
+				ops[n.Request.Op], latest = true, n.Request.Op
 			}
 		}
 	}

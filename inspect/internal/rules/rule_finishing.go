@@ -13,8 +13,14 @@ import (
 // finishingPeers finds waits for ranks that have called MPI_Finalize, where a profiler such as Darshan
 // keeps them in a call of its own. To the graph that call is like any other, since it may yet end.
 func finishingPeers(a *analysis) {
+	inFinalize := map[inspect.StackID]bool{}
+	for id, stack := range a.Stacks {
+		if stack.InProfilersFinalize() {
+			inFinalize[id] = true
+		}
+	}
 	finishing := a.Select(func(r *waits.Rank) bool {
-		return r.Rank != nil && !r.Finished() && len(r.Waits) > 0 && r.Party.Doomed() && r.Stack(r.Lead()).InProfilersFinalize()
+		return len(inFinalize) > 0 && !r.Finished() && len(r.Waits) > 0 && r.Party.Doomed() && inFinalize[r.Lead().Stack]
 	})
 	if len(finishing) == 0 {
 		return

@@ -59,6 +59,9 @@ type analysis struct {
 	explained []certainty // by rank: the best finding that accounts for it
 	findings  []inspect.Finding
 	atSite    map[inspect.Frame]int // the answers of company
+	// The latest answer of edgesFrom, which a finding and the whole graph often share.
+	latestWaiters inspect.RankSet
+	latestEdges   []inspect.Wait
 }
 
 // Apply returns the findings of all rules, the proven ones first, and the graph as people read it.

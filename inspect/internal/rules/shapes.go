@@ -113,3 +113,15 @@ func (a *analysis) company(site inspect.Frame) int {
 	}
 	return a.atSite[site]
 }
+
+// awaitsCollective reports whether a collective holds up one of the ranks.
+func (a *analysis) awaitsCollective(ranks inspect.RankSet) bool {
+	for r := range a.Among(ranks) {
+		for n := range blockersOf(r) {
+			if n.Collective != nil {
+				return true
+			}
+		}
+	}
+	return false
+}

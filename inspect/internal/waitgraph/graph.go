@@ -16,11 +16,13 @@ type Graph struct {
 	ranks   []Party    // rank n has node n+1
 	parties []*Party   // by node; a set is here only once it is waited for
 	awaited [][]*Party // by rank: the ranks and sets that have it, and are waited for
+	marked  []bool     // by rank; all false between two searches
 }
 
 // New returns the graph of a job in which nobody waits.
 func New(size int) *Graph {
 	g := &Graph{Unknown: &Party{}, ranks: make([]Party, size), parties: make([]*Party, 1, 2*size+1), awaited: make([][]*Party, size)}
+	g.marked = make([]bool, size)
 	spans := make([]inspect.Span, size)
 	for rank := range g.ranks {
 		spans[rank] = inspect.Span{First: rank, Last: rank}
@@ -184,14 +186,30 @@ func (g *Graph) DirectWaiters(ranks inspect.RankSet) inspect.RankSet { return g.
 func (g *Graph) Behind(ranks inspect.RankSet) inspect.RankSet { return g.waiters(ranks, true) }
 
 func (g *Graph) waiters(of inspect.RankSet, indirect bool) inspect.RankSet {
-	passed, found := map[*Party]bool{}, slices.Collect(of.All())
-	given := len(found)
-	for i := 0; i < len(found) && (indirect || i < given); i++ {
-		for _, p := range g.awaited[found[i]] {
-			if !passed[p] {
-				found, passed[p] = append(found, p.waiters...), true
+	passed, found := map[*Party]bool{}, []int(nil)
+	visit := func(rank int) {
+		for _, p := range g.awaited[rank] {
+			if p != &g.ranks[rank] {
+				if passed[p] {
+					continue
+				}
+				passed[p] = true
+			}
+			for _, waiter := range p.waiters {
+				if !g.marked[waiter] && !of.Contains(waiter) {
+					found, g.marked[waiter] = append(found, waiter), true
+				}
 			}
 		}
 	}
-	return inspect.NewRankSet(found...).Without(of)
+	for rank := range of.All() {
+		visit(rank)
+	}
+	for i := 0; indirect && i < len(found); i++ {
+		visit(found[i])
+	}
+	for _, rank := range found {
+		g.marked[rank] = false
+	}
+	return inspect.NewRankSet(found...)
 }

@@ -50,7 +50,7 @@ func (g *andOr) reduce() (releasedBy []node) {
 	}
 	releasedBy = make([]node, len(g.needs))
 	lacking := append([]int32(nil), g.needs...)
-	var queue []node
+	queue := make([]node, 0, len(lacking))
 	for n := node(1); int(n) < len(lacking); n++ {
 		if lacking[n] == 0 {
 			releasedBy[n], queue = n, append(queue, n)
@@ -74,13 +74,12 @@ func (g *andOr) knots(included func(node) bool) [][]node {
 	const closed = 1 << 30
 	type visit struct {
 		n    node
-		next int
+		next int32
 	}
 	index, low := make([]int32, len(g.waits)), make([]int32, len(g.waits))
 	reachesCycle := make([]bool, len(g.waits))
 	var knots [][]node
-	var open []node
-	var path []visit
+	open, path := make([]node, 0, len(g.waits)), make([]visit, 0, len(g.waits))
 	count := int32(0)
 	enter := func(n node) {
 		count++
@@ -93,7 +92,7 @@ func (g *andOr) knots(included func(node) bool) [][]node {
 		for len(path) > 0 {
 			top := &path[len(path)-1]
 			n := top.n
-			if top.next < len(g.waits[n]) {
+			if int(top.next) < len(g.waits[n]) {
 				other := g.waits[n][top.next]
 				if index[other] == 0 && included(other) {
 					enter(other)

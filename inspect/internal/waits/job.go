@@ -30,6 +30,10 @@ type Job struct {
 	*waitgraph.Graph
 	ranks  []Rank
 	counts map[countKey]int
+
+	locator   *inspect.Locator
+	positions map[inspect.Position]*inspect.Position
+	latest    *inspect.Position
 }
 
 // Read returns the job with the Waits of the sources, and its graph reduced.
@@ -39,6 +43,7 @@ func Read(s *inspect.Snapshot, sources ...Source) *Job {
 		size = max(size, s.Ranks[i].Rank+1)
 	}
 	j := &Job{Snapshot: s, Graph: waitgraph.New(size), ranks: make([]Rank, size), counts: map[countKey]int{}}
+	j.locator, j.positions, j.latest = s.Locator(), map[inspect.Position]*inspect.Position{}, &inspect.Position{}
 	for number := range j.ranks {
 		j.ranks[number] = Rank{Job: j, Number: number, Party: j.One(number)}
 	}
@@ -89,13 +94,22 @@ func (j *Job) Among(set inspect.RankSet) iter.Seq[*Rank] {
 
 // Select returns the ranks that were seen, and for which a condition holds.
 func (j *Job) Select(holds func(*Rank) bool) inspect.RankSet {
-	var ranks []int
+	var ranks inspect.RankSet
 	for r := range j.Seen() {
 		if holds(r) {
-			ranks = append(ranks, r.Number)
+			ranks = Extend(ranks, r.Number)
 		}
 	}
-	return inspect.NewRankSet(ranks...)
+	return ranks
+}
+
+// Extend adds a rank that is no lower than any in the set.
+func Extend(set inspect.RankSet, rank int) inspect.RankSet {
+	if n := len(set); n > 0 && rank <= set[n-1].Last+1 {
+		set[n-1].Last = rank
+		return set
+	}
+	return append(set, inspect.Span{First: rank, Last: rank})
 }
 
 type countKey struct {
@@ -106,16 +120,18 @@ type countKey struct {
 // Count returns for how many of a party's ranks a condition holds. For a set, which many waits may
 // share, the answer is remembered under the condition's name.
 func (j *Job) Count(p *waitgraph.Party, condition string, holds func(*Rank) bool) int {
-	count, known := j.counts[countKey{p, condition}]
-	if known {
-		return count
+	count, shared := 0, p.Ranks.Len() > 1
+	if shared {
+		if count, known := j.counts[countKey{p, condition}]; known {
+			return count
+		}
 	}
 	for number := range p.Ranks.All() {
 		if holds(&j.ranks[number]) {
 			count++
 		}
 	}
-	if p.Ranks.Len() > 1 {
+	if shared {
 		j.counts[countKey{p, condition}] = count
 	}
 	return count

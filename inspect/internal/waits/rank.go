@@ -21,6 +21,8 @@ type Rank struct {
 	Cycle         int               // 1 + its index in the graph's Cycles, or 0
 
 	threads []*waitgraph.Party // in the order of Threads; nil until one is needed
+	located *inspect.Thread    // the latest that Place was asked about
+	place   *inspect.Position
 }
 
 // PartyOf returns the party of one of the rank's threads.
@@ -100,7 +102,23 @@ func (r *Rank) Lead() *inspect.Thread { return r.Job.Lead(r.Rank) }
 func (r *Rank) Position() inspect.Position { return r.Where(r.Lead()) }
 
 // Where returns the position of a thread.
-func (r *Rank) Where(t *inspect.Thread) inspect.Position { return r.Job.Where(r.Rank, t) }
+func (r *Rank) Where(t *inspect.Thread) inspect.Position { return *r.Place(t) }
+
+// Place is Where as a pointer that all threads at that position share, and so is a cheap key.
+func (r *Rank) Place(t *inspect.Thread) *inspect.Position {
+	if r.located == t {
+		return r.place
+	}
+	j := r.Job
+	if position := j.locator.Where(r.Rank, t); position != *j.latest {
+		if j.latest = j.positions[position]; j.latest == nil {
+			j.latest = new(position)
+			j.positions[position] = j.latest
+		}
+	}
+	r.located, r.place = t, j.latest
+	return r.place
+}
 
 // Stack returns the stack of a thread.
 func (r *Rank) Stack(t *inspect.Thread) inspect.Stack { return r.Job.Stacks[t.Stack] }
@@ -116,7 +134,7 @@ func (r *Rank) CallOf(t *inspect.Thread) (call *inspect.Call, age time.Duration)
 		stays = r.Trend.Known && t.Trend.Unchanged && (call.Waits != inspect.Polls || t.Trend.Ran || t.Syscall != nil)
 	case t.InCall():
 		call, age = t.Call, r.Age(t.Call.Since)
-		stays = !r.Trend.Known && age >= LongCall || r.Trend.Known && t.Trend.Unchanged && !r.Job.LeftCall(t)
+		stays = !r.Trend.Known && age >= LongCall || r.Trend.Known && t.Trend.Unchanged && !r.Job.locator.LeftCall(t)
 	}
 	if !stays {
 		return nil, 0

@@ -101,6 +101,7 @@ func (c *Call) readNeeds() (guessed bool) {
 		c.Needs = []Need{m.needOfFinalize()}
 	}
 	requests := m.requests(r)
+	c.Needs = slices.Grow(c.Needs, min(len(requests), fewRequests))
 	for i := range requests {
 		if q := &requests[i]; q.Waiter == c.Thread.TID {
 			n := m.needOf(r, i)
@@ -138,13 +139,18 @@ func (c *Call) In(states ...State) []Need {
 	unwanted := func(n Need) bool {
 		return !slices.Contains(states, n.State) || n.On != nil && len(n.On.Ranks) == 0 && n.State != Matched
 	}
+	return without(c.Needs, unwanted)
+}
+
+// without copies the needs only if some go and some stay.
+func without(needs []Need, unwanted func(Need) bool) []Need {
 	switch {
-	case !slices.ContainsFunc(c.Needs, unwanted):
-		return slices.Clip(c.Needs)
-	case len(c.Needs) == 1:
+	case !slices.ContainsFunc(needs, unwanted):
+		return slices.Clip(needs)
+	case !slices.ContainsFunc(needs, func(n Need) bool { return !unwanted(n) }):
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(c.Needs), unwanted)
+	return slices.DeleteFunc(slices.Clone(needs), unwanted)
 }
 
 // chooseBlockers prefers firm needs. Beside one, a soft or doubtful need may long have been met. It
@@ -155,7 +161,7 @@ func (c *Call) chooseBlockers() (any bool) {
 	case c.Any:
 		c.Blockers, any = c.In(Firm, Soft), true
 	case len(firm) > 0:
-		if c.Blockers = slices.DeleteFunc(slices.Clone(firm), func(n Need) bool { return n.doubt != "" }); len(c.Blockers) == 0 {
+		if c.Blockers = without(firm, func(n Need) bool { return n.doubt != "" }); len(c.Blockers) == 0 {
 			c.Blockers = firm
 		}
 	case len(c.In(Opaque)) == 0:
@@ -170,7 +176,7 @@ func (c *Call) wait(guessed bool) *waitgraph.Wait {
 	firm := !slices.ContainsFunc(c.Blockers, func(n Need) bool { return n.State == Soft || !c.wellKnown(n.On) })
 	var owed []Need // matched, while the peer has yet to do its half
 	if w.Any = w.Any || unblocked; w.Any {
-		owed = slices.DeleteFunc(slices.Clone(c.In(Matched)), func(n Need) bool { return !c.PeerOwesHalf(n) })
+		owed = without(c.In(Matched), func(n Need) bool { return !c.PeerOwesHalf(n) })
 	}
 	doubted := waitgraph.Likely
 	if unblocked {
@@ -205,6 +211,7 @@ func (c *Call) wait(guessed bool) *waitgraph.Wait {
 			c.Shown = append(c.Shown, Need{State: Opaque, On: c.job.Unknown})
 		}
 	}
+	w.On = make([]*waitgraph.Party, 0, len(c.Shown))
 	for _, n := range c.Shown {
 		if w.On = append(w.On, n.On); n.rather != nil {
 			w.Else = append(w.Else, n.rather)

@@ -27,18 +27,29 @@ func takesMessages(op inspect.Op) bool {
 
 // Inbox returns what has been sent to a rank and not received.
 func (m *Matcher) Inbox(receiver int) *Inbox {
-	if box := m.inboxes[receiver]; box != nil {
-		return box
+	r := m.job.At(receiver)
+	if r.Rank == nil {
+		return noMessages
 	}
-	r, box := m.job.At(receiver), &Inbox{}
-	if m.inboxes[receiver] = box; r.HasLedger() {
-		box.Backlogs = m.countedBacklogs(receiver)
-	} else if r.Rank != nil && r.Process != nil {
-		box.Backlogs = m.seenBacklogs(r)
+	if m.inboxes[receiver] == nil {
+		m.inboxes[receiver] = m.readInbox(r)
 	}
-	if len(box.Backlogs) == 0 {
-		return box
+	return m.inboxes[receiver]
+}
+
+var noMessages = &Inbox{}
+
+func (m *Matcher) readInbox(r *waits.Rank) *Inbox {
+	var backlogs []Backlog
+	if r.HasLedger() {
+		backlogs = m.countedBacklogs(r.Number)
+	} else if r.Process != nil {
+		backlogs = m.seenBacklogs(r)
 	}
+	if len(backlogs) == 0 {
+		return noMessages
+	}
+	box := &Inbox{Backlogs: backlogs}
 	box.exact, box.matched, box.undecided = map[Envelope]*Backlog{}, map[int]*Backlog{}, map[Envelope]int{}
 	for i := range box.Backlogs {
 		box.exact[box.Backlogs[i].Envelope] = &box.Backlogs[i]

@@ -10,7 +10,7 @@ import (
 
 // labelKey is all that a label depends on. Making the words once for each saves most of the time.
 type labelKey struct {
-	position   inspect.Position
+	position   *inspect.Position
 	call, from string
 	site       inspect.Frame
 	comm       inspect.CommID
@@ -20,10 +20,15 @@ type labelKey struct {
 	cancelled  bool
 }
 
+type label struct {
+	key  labelKey
+	text string
+}
+
 // Label names the call and its place, with what one of its needs is for.
 func (c *Call) Label(shown int) string {
 	n := c.Shown[shown]
-	key := labelKey{position: c.Rank.Where(c.Thread), call: c.call.Name, state: n.State}
+	key := labelKey{position: c.Rank.Place(c.Thread), call: c.call.Name, state: n.State}
 	if q := n.Request; q != nil {
 		key.from, key.site, key.comm, key.tag, key.cancelled = q.Call, q.Site, q.Comm, q.Tag, q.Cancelled
 		switch q.Op {
@@ -33,10 +38,18 @@ func (c *Call) Label(shown int) string {
 			key.peer = q.Peer
 		}
 	}
-	text, known := c.labels[key]
-	if known {
-		return text
+	// The need at this index of the rank before is most often alike, and to compare is quicker than to hash.
+	recent := &c.recent[shown%len(c.recent)]
+	if recent.key != key {
+		if recent.key, recent.text = key, c.labels[key]; recent.text == "" {
+			recent.text = c.newLabel(key, n)
+			c.labels[key] = recent.text
+		}
 	}
+	return recent.text
+}
+
+func (c *Call) newLabel(key labelKey, n Need) (text string) {
 	if text = cmp.Or(key.position.Call, key.call); n.Request != nil {
 		text += " (" + c.purpose(n) + ")"
 	}
@@ -46,7 +59,6 @@ func (c *Call) Label(shown int) string {
 	if text += words.At(key.position.Site); n.State == Opaque {
 		text += ", not modelled"
 	}
-	c.labels[key] = text
 	return text
 }
 

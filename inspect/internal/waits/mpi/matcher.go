@@ -16,11 +16,12 @@ type Matcher struct {
 	details     map[*inspect.Request]*inspect.Awaited
 	sent        map[int][]sentTo          // by receiver
 	awaited     map[int][]inspect.Request // by sender, the unexpected messages that hold up their sends
-	inboxes     map[int]*Inbox
+	inboxes     []*Inbox                  // by receiver
 	collectives map[collectiveKey]*Collective
 	sets        map[setKey]*waitgraph.Party
 	forgetful   map[commParty]string // the answers of anyForgotten
 	labels      map[labelKey]string
+	recent      [32]label
 	pending     map[int]map[requestKey]bool
 	otherTags   map[sendKey][]uint64
 }
@@ -36,7 +37,7 @@ type sentTo struct {
 func NewMatcher(j *waits.Job) *Matcher {
 	m := &Matcher{
 		job: j, seen: map[int][]inspect.Request{}, details: map[*inspect.Request]*inspect.Awaited{}, sent: map[int][]sentTo{},
-		inboxes: map[int]*Inbox{}, collectives: map[collectiveKey]*Collective{}, sets: map[setKey]*waitgraph.Party{},
+		inboxes: make([]*Inbox, j.Size()), collectives: map[collectiveKey]*Collective{}, sets: map[setKey]*waitgraph.Party{},
 		forgetful: map[commParty]string{}, labels: map[labelKey]string{}, pending: map[int]map[requestKey]bool{}, otherTags: map[sendKey][]uint64{},
 	}
 	for r := range j.Seen() {

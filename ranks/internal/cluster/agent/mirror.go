@@ -34,7 +34,7 @@ func (m *Mirror) Patch(sample *inspect.Snapshot, exact inspect.RankSet) []byte {
 	return patch
 }
 
-// Apply takes in a patch, and returns the sample. After an error the Mirror is of no use.
+// Apply takes in a patch, and returns the sample, which must not be written to. After an error the Mirror is of no use.
 func (m *Mirror) Apply(patch []byte) (*inspect.Snapshot, error) {
 	elapsed, n := binary.Uvarint(patch)
 	if n <= 0 || elapsed > 1<<40 {
@@ -48,7 +48,7 @@ func (m *Mirror) Apply(patch []byte) (*inspect.Snapshot, error) {
 		return nil, errors.New("a sample describes no possible node")
 	}
 	m.adopt(next, inspect.Stamp(elapsed))
-	return Detach(next), nil
+	return next, nil
 }
 
 func (m *Mirror) adopt(next *inspect.Snapshot, elapsed inspect.Stamp) {
@@ -61,9 +61,15 @@ func (m *Mirror) adopt(next *inspect.Snapshot, elapsed inspect.Stamp) {
 func Detach(s *inspect.Snapshot) *inspect.Snapshot {
 	own := *s
 	own.Ranks, own.Nodes = slices.Clone(s.Ranks), slices.Clone(s.Nodes)
+	DetachBeneath(&own)
+	return &own
+}
+
+// DetachBeneath is Detach in place, for a Snapshot whose lists of ranks and nodes are its own already.
+func DetachBeneath(own *inspect.Snapshot) {
 	count := 0
-	for i := range s.Ranks {
-		count += len(s.Ranks[i].Threads)
+	for i := range own.Ranks {
+		count += len(own.Ranks[i].Threads)
 	}
 	threads := make([]inspect.Thread, 0, count)
 	for i := range own.Ranks {
@@ -83,7 +89,6 @@ func Detach(s *inspect.Snapshot) *inspect.Snapshot {
 		}
 		own.Nodes[i].Ports = ports
 	}
-	return &own
 }
 
 // Limits far above any real node's. Elements of a patch can share what lies beneath them, so a

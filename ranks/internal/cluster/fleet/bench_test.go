@@ -25,7 +25,7 @@ import (
 type recital struct {
 	route.SSH
 	hosts   []string
-	rounds  [2]bytes.Buffer
+	rounds  [4]bytes.Buffer // two for a dump, and two refreshes
 	failure error
 }
 
@@ -44,6 +44,9 @@ func recite(s *inspect.Snapshot) *recital {
 				spinner := &sample.Ranks[i].Threads[0]
 				sample.Ranks[i].Now, spinner.CPU = sample.Ranks[i].Now+inspect.Stamp(1000*round), time.Duration(round)*time.Second
 				spinner.Engine = &inspect.Engine{Name: spinner.Engine.Name, Turns: uint64(round*1e6 + i)}
+				if round > 1 && sample.Ranks[i].Rank%1000 == 0 {
+					spinner.Name = fmt.Sprint("solver ", round)
+				}
 			}
 			lines, err := agent.Frame(ranks[0].Host, agent.Reply{Kind: agent.Sample, Number: uint64(round + 1), Patch: mirror.Patch(sample, nil)})
 			if r.rounds[round].Write(lines); err != nil {
@@ -81,54 +84,74 @@ func (r *recital) Start([]string, bool) (*route.Conn, error) {
 	return &route.Conn{Input: input, Output: output, Named: true, Kill: func(bool) {}}, r.failure
 }
 
-// dump does what "mpistuck dump" does: it takes two rounds from every agent, and diagnoses them.
-func (r *recital) dump(t testing.TB, size int) inspect.Diagnosis {
+// watch takes two rounds from every agent and diagnoses them, as "mpistuck dump" does. Each call of refresh does so
+// for one more round, as the live view does, in which one rank in a thousand has changed.
+func (r *recital) watch(t testing.TB, size int) (first inspect.Diagnosis, refresh func() inspect.Diagnosis, end func()) {
 	f := Start(Options{Route: r, Hosts: r.hosts, Timing: Patient})
 	f.AwaitAll(t.Context())
-	defer f.Close()
 	f.Watch("world", inspect.Job{Size: size})
-	first := f.Sample(t.Context(), local.Request{})
-	second := f.Sample(t.Context(), local.Request{})
-	second.Follow(first)
-	d := diagnose.Diagnose(second)
-	if len(second.Ranks) != size || d.Verdict != inspect.Stuck {
-		t.Fatalf("%d ranks were seen, the verdict is %s, and these nodes are missing: %v", len(second.Ranks), d.Verdict, second.Unreachable)
+	last := f.Sample(t.Context(), local.Request{})
+	refresh = func() inspect.Diagnosis {
+		s := f.Sample(t.Context(), local.Request{})
+		s.Follow(last)
+		last = s
+		d := diagnose.Diagnose(s)
+		if len(s.Ranks) != size || d.Verdict != inspect.Stuck {
+			t.Fatalf("%d ranks were seen, the verdict is %s, and these nodes are missing: %v", len(s.Ranks), d.Verdict, s.Unreachable)
+		}
+		return d
 	}
-	return d
+	return refresh(), refresh, f.Close
 }
 
 func TestManySimulatedNodesGiveOneFindingAndTwoEdges(t *testing.T) {
-	d := recite(simulated.Mismatch(3000, 1717)).dump(t, 3000)
-	if len(d.Findings) != 1 || d.Findings[0].Culprits.String() != "1717" || d.Findings[0].Blocked.Len() != 2999 || len(d.Waits) != 2 {
-		t.Errorf("got %+v", d)
+	d, refresh, end := recite(simulated.Mismatch(3000, 1717)).watch(t, 3000)
+	defer end()
+	for _, d := range []inspect.Diagnosis{d, refresh(), refresh()} {
+		if len(d.Findings) != 1 || d.Findings[0].Culprits.String() != "1717" || d.Findings[0].Blocked.Len() != 2999 || len(d.Waits) != 2 {
+			t.Errorf("got %+v", d)
+		}
+	}
+}
+
+func TestASimulatedHaloIsOneDeadlock(t *testing.T) {
+	d, _, end := recite(simulated.Halo(8)).watch(t, 512)
+	defer end()
+	if len(d.Findings) != 1 || d.Findings[0].Kind != inspect.Deadlock || d.Findings[0].Culprits.String() != "0-511" {
+		t.Errorf("got %+v", d.Findings)
 	}
 }
 
 func BenchmarkMergeAndDiagnoseSimulatedRanks(b *testing.B) {
-	var baseline float64
-	for _, size := range []int{10_000, 100_000, 1_000_000} {
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			r := recite(simulated.Mismatch(size, size/3))
-			var times []float64
-			var peak uint64
-			for range 3 {
-				debug.FreeOSMemory()
-				_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // forgets the peak so far
-				began := time.Now()
-				r.dump(b, size)
-				times = append(times, time.Since(began).Seconds()*1000)
-				self, _ := procfs.Self()
-				status, _ := self.NewStatus()
-				peak = max(peak, status.VmHWM)
-			}
-			if slices.Sort(times); baseline == 0 {
-				baseline = times[1]
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(times[1], "ms")
-			b.ReportMetric(times[1]/baseline, "x-10000-ranks")
-			b.ReportMetric(float64(peak>>20), "MB")
-			b.ReportMetric(float64(r.rounds[0].Len()/len(r.hosts)), "bytes/node-first-sample")
-		})
+	for _, side := range []int{22, 46, 100} {
+		size := side * side * side
+		for _, shape := range []struct {
+			name string
+			make func() *inspect.Snapshot
+		}{
+			{"collective", func() *inspect.Snapshot { return simulated.Mismatch(size, size/3) }},
+			{"ring", func() *inspect.Snapshot { return simulated.Ring(size) }},
+			{"halo", func() *inspect.Snapshot { return simulated.Halo(side) }},
+		} {
+			b.Run(fmt.Sprint(shape.name, "/", size), func(b *testing.B) { measure(b, recite(shape.make()), size) })
+		}
 	}
+}
+
+func measure(b *testing.B, r *recital, size int) {
+	debug.FreeOSMemory()
+	_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // forgets the peak so far
+	began := time.Now()
+	_, refresh, end := r.watch(b, size)
+	defer end()
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(time.Since(began).Seconds()*1000, "ms-dump")
+	self, _ := procfs.Self()
+	status, _ := self.NewStatus()
+	b.ReportMetric(float64(status.VmHWM>>20), "MB-dump")
+	began = time.Now()
+	refresh()
+	refresh()
+	b.ReportMetric(time.Since(began).Seconds()*1000/2, "ms-refresh")
+	b.ReportMetric(float64(r.rounds[0].Len()/len(r.hosts)), "bytes/node-first-sample")
 }

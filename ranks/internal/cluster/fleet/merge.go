@@ -15,7 +15,7 @@ import (
 // merge joins the samples of the present round. lost counts the nodes that have no agent.
 func (f *Fleet) merge(began time.Time) (s *inspect.Snapshot, missing []inspect.Unreachable, lost int) {
 	s = &inspect.Snapshot{Job: f.job, Time: began, Stacks: map[inspect.StackID]inspect.Stack{}, Comms: map[inspect.CommID]inspect.Comm{}}
-	var ranks []*inspect.Rank
+	ranks := make([]hosted, 0, min(f.job.Size, 256*len(f.peers)))
 	for _, p := range f.peers {
 		if p.endpoint != nil {
 			addHistory(&s.History, p.endpoint.history)
@@ -28,35 +28,41 @@ func (f *Fleet) merge(began time.Time) (s *inspect.Snapshot, missing []inspect.U
 				lost++
 			}
 		default:
-			ranks = addNode(s, ranks, p.host, p.endpoint.sample)
+			ranks = addNode(s, ranks, p, p.endpoint.sample)
 			p.endpoint.sample = nil
 		}
 	}
 	// Should two nodes claim a rank, the one that has a process for it is right.
-	slices.SortStableFunc(ranks, func(a, b *inspect.Rank) int { return cmp.Or(a.Rank-b.Rank, min(b.PID, 1)-min(a.PID, 1)) })
-	ranks = slices.CompactFunc(ranks, func(a, b *inspect.Rank) bool { return a.Rank == b.Rank })
+	slices.SortStableFunc(ranks, func(a, b hosted) int { return cmp.Or(a.Rank.Rank-b.Rank.Rank, min(b.PID, 1)-min(a.PID, 1)) })
+	ranks = slices.CompactFunc(ranks, func(a, b hosted) bool { return a.Rank.Rank == b.Rank.Rank })
 	s.Ranks = make([]inspect.Rank, len(ranks))
 	for i, r := range ranks {
-		s.Ranks[i], s.Job.Size = *r, max(s.Job.Size, r.Rank+1)
+		s.Ranks[i] = *r.Rank
+		s.Ranks[i].Host, s.Job.Size = r.peer.host, max(s.Job.Size, r.Rank.Rank+1)
 	}
+	agent.DetachBeneath(s)
 	slices.SortStableFunc(s.History.Operations, func(a, b inspect.Operation) int { return a.Time.Compare(b.Time) })
 	f.job.Size = s.Job.Size
 	return s, missing, lost
 }
 
+type hosted struct {
+	*inspect.Rank
+	peer *peer
+}
+
 // addNode calls the node by the name under which it was reached, whatever it calls itself.
-func addNode(s *inspect.Snapshot, ranks []*inspect.Rank, host string, part *inspect.Snapshot) []*inspect.Rank {
+func addNode(s *inspect.Snapshot, ranks []hosted, p *peer, part *inspect.Snapshot) []hosted {
 	s.Job.Size = max(s.Job.Size, part.Job.Size)
 	for i := range part.Ranks {
-		part.Ranks[i].Host = host
-		ranks = append(ranks, &part.Ranks[i])
+		ranks = append(ranks, hosted{&part.Ranks[i], p})
 	}
 	for _, node := range part.Nodes {
-		node.Host = host
+		node.Host = p.host
 		s.Nodes = append(s.Nodes, node)
 	}
 	for _, absent := range part.Unreachable {
-		absent.Host = host
+		absent.Host = p.host
 		s.Unreachable = append(s.Unreachable, absent)
 	}
 	maps.Copy(s.Stacks, part.Stacks)

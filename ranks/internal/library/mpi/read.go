@@ -221,7 +221,7 @@ func (t *tables) call(slot *thread) *inspect.Call {
 func (slot *thread) engine() *inspect.Engine {
 	for id, name := range []string{engineOpal: "opal_progress", engineUcp: "ucp_worker_progress"} {
 		if e := slot.engines[id]; e.begun > 0 {
-			return &inspect.Engine{Name: name, Turns: e.ended, Useful: e.useful, Inside: e.begun > e.ended, Began: inspect.Stamp(e.since)}
+			return &inspect.Engine{Name: name, Turns: e.ended, Useful: min(e.useful, e.ended), Inside: e.begun > e.ended, Began: inspect.Stamp(e.since)}
 		}
 	}
 	return nil

@@ -1,7 +1,6 @@
 #include "mpi_abi.h"
 #include "mpi_layout.h"
 #include <dlfcn.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct abi abi;
@@ -15,6 +14,7 @@ static word object(const char *name) {
 static void describe_open_mpi(void) {
     abi = (struct abi){
         .handle_mask = UINTPTR_MAX,
+        .searches_groups = true,
         .world = object("ompi_mpi_comm_world"),
         .self = object("ompi_mpi_comm_self"),
         .comm_null = object("ompi_mpi_comm_null"),
@@ -127,10 +127,10 @@ bool abi_detect(void) {
     }
     return FIND(Comm_rank) && FIND(Comm_size) && FIND(Comm_test_inter) && FIND(Comm_group) &&
            FIND(Comm_remote_group) && FIND(Win_get_group) && FIND(Group_size) &&
-           FIND(Group_translate_ranks) && FIND(Group_free) && FIND(Type_size_x) &&
-           FIND(Test_cancelled) && FIND(Query_thread) && FIND(Get_library_version) &&
-           FIND(Comm_create_keyval) && FIND(Comm_set_attr) && FIND(Comm_free_keyval) &&
-           FIND(Initialized);
+           FIND(Group_translate_ranks) && FIND(Group_incl) && FIND(Group_free) &&
+           FIND(Type_size_x) && FIND(Test_cancelled) && FIND(Query_thread) &&
+           FIND(Get_library_version) && FIND(Comm_create_keyval) && FIND(Comm_set_attr) &&
+           FIND(Comm_free_keyval) && FIND(Initialized);
 }
 
 // MPICH 3.3 and the MPIs made from the first 3.4 give every send that is over at once one ordinary
@@ -158,19 +158,4 @@ int abi_thread_level(void) {
     abi.Query_thread(&level);
     level = level >= 1024 ? level / 1024 : level;
     return level >= THREAD_SINGLE && level < THREAD_MULTIPLE ? level : THREAD_MULTIPLE;
-}
-
-int *abi_translate(word from, word to, int *size) {
-    if (to == abi.group_null || abi.Group_size(from, size) != 0 || *size <= 0)
-        return NULL;
-    int *result = malloc(2 * sizeof(int) * (size_t)*size);
-    if (!result)
-        return NULL;
-    int *ranks = result + *size;
-    for (int i = 0; i < *size; i++)
-        ranks[i] = i;
-    if (abi.Group_translate_ranks(from, *size, ranks, to, result) == 0)
-        return result;
-    free(result);
-    return NULL;
 }

@@ -23,6 +23,7 @@ struct abi {
     word finished_mask, finished;
     int any_source, any_tag, proc_null, lock_exclusive;
     int status_size, status_source, status_tag; // the last two index `fields`
+    bool searches_groups; // to translate a rank, it goes through the other group from the start
 
     int (*Comm_rank)(word comm, int *rank);
     int (*Comm_size)(word comm, int *size);
@@ -32,6 +33,7 @@ struct abi {
     int (*Win_get_group)(word window, word *group);
     int (*Group_size)(word group, int *size);
     int (*Group_translate_ranks)(word from, int count, const int *ranks, word to, int *result);
+    int (*Group_incl)(word group, int count, const int *ranks, word *part);
     int (*Group_free)(word *group);
     int (*Type_size_x)(word type, int64_t *size);
     int (*Test_cancelled)(const void *status, int *flag);
@@ -63,6 +65,10 @@ int *abi_translate(word from, word to, int *size);
 
 HOT word handle_of(word argument) {
     return argument & abi.handle_mask;
+}
+
+HOT size_t handle_size(void) {
+    return abi.handle_mask == UINT32_MAX ? sizeof(uint32_t) : sizeof(word);
 }
 
 HOT word handle_at(word array, int index) {

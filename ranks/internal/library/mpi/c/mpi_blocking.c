@@ -72,6 +72,19 @@ HOT int recv(struct call *c) {
     int result = perform(c, WAIT_ALL, 1, 1);
     if (likely(result == 0))
         tally_add(tally, e.tag, 1);
+    remember_routine(c, e.comm);
+    return result;
+}
+
+HOT int recv_routinely(struct call *c, struct tally *tally) {
+    struct envelope e = describe_routine(c->a, OP_RECV, 0);
+    set_envelope(&self.thread->own[0], &e);
+    publish(c, WAIT_ALL, 1);
+    __asm__ volatile("" : "+r"(tally)); // the compiler would work out its address afterwards
+    int result = forward(c);
+    leave(result, 1);
+    if (likely(result == 0))
+        tally_add_alone(tally, e.tag, 1);
     return result;
 }
 
@@ -88,6 +101,20 @@ HOT int recv(struct call *c) {
         return send_routinely(&(struct call){&entry_##symbol, &Send_shape, CALLER, a});            \
     }
 
+#define RECV_WRAPPER(symbol)                                                                       \
+    static struct entry entry_##symbol = {#symbol, NULL, 0};                                       \
+    static __attribute__((noinline)) int in_full_##symbol(LIST_7(PARAMETER), word site) {          \
+        return dispatch(&entry_##symbol, &Recv_shape, site, (word[8]){0, LIST_7(ARGUMENT)}, recv); \
+    }                                                                                              \
+    EXPORT int symbol(LIST_7(PARAMETER)) {                                                         \
+        word a[8] = {0, LIST_7(ARGUMENT)};                                                         \
+        struct tally *tally;                                                                       \
+        if (unlikely(!is_routine(&entry_##symbol, a)) ||                                           \
+            unlikely(!(tally = tally_of(self.comm, (int)a4, (int)a5, DIRECTION_RECEIVED, false)))) \
+            return in_full_##symbol(LIST_7(ARGUMENT), CALLER);                                     \
+        return recv_routinely(&(struct call){&entry_##symbol, &Recv_shape, CALLER, a}, tally);     \
+    }
+
 static const struct shape Send_shape = {.arguments = 6, .comm = COMM};
 SEND_WRAPPER(MPI_Send)
 SEND_WRAPPER(PMPI_Send)
@@ -95,5 +122,7 @@ WRAP_LARGE(Send, 6, send, .comm = COMM)
 WRAP_BOTH(Ssend, 6, send, .comm = COMM, .op_flags = OP_SYNCHRONOUS)
 WRAP_BOTH(Bsend, 6, send, .comm = COMM, .op_flags = OP_BUFFERED)
 WRAP_BOTH(Rsend, 6, send, .comm = COMM)
-WRAP_HOT(Recv, 7, recv, .comm = COMM, .status = 7)
+static const struct shape Recv_shape = {.arguments = 7, .comm = COMM, .status = 7};
+RECV_WRAPPER(MPI_Recv)
+RECV_WRAPPER(PMPI_Recv)
 WRAP_LARGE(Recv, 7, recv, .comm = COMM, .status = 7)

@@ -55,6 +55,7 @@ struct local {
     uint32_t routine_generation; // of the next two, which is_routine() relies on
     word comm_handle;
     uint16_t comm;
+    uint64_t useful_turn; // the latest turn of Open MPI's engine that achieved something
 };
 
 extern __thread struct local self;

@@ -72,17 +72,21 @@ HOT struct tally *tally_of(uint16_t comm, int peer, int tag, enum direction dire
     return &TABLES.channels[channel - 1].tallies[(uint32_t)tag * 0x9E3779B1u >> 28];
 }
 
-// Counts a message, or takes one back, and returns its number.
-HOT uint64_t tally_add(struct tally *tally, int tag, int sign) {
+HOT uint64_t tally_add_alone(struct tally *tally, int tag, int sign) {
     uint64_t one = (uint64_t)sign, value = (uint64_t)tag;
-    if (unlikely(mpi_concurrent)) {
-        ATOMIC_ADD(tally->sum, one * value);
-        ATOMIC_ADD(tally->squares, one * value * value);
-        return ATOMIC_ADD(tally->count, one);
-    }
     tally->sum += one * value;
     tally->squares += one * value * value;
     return tally->count += one;
+}
+
+// Counts a message, or takes one back, and returns its number.
+HOT uint64_t tally_add(struct tally *tally, int tag, int sign) {
+    if (likely(!mpi_concurrent))
+        return tally_add_alone(tally, tag, sign);
+    uint64_t one = (uint64_t)sign, value = (uint64_t)tag;
+    ATOMIC_ADD(tally->sum, one * value);
+    ATOMIC_ADD(tally->squares, one * value * value);
+    return ATOMIC_ADD(tally->count, one);
 }
 
 HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction direction, int sign,

@@ -20,10 +20,12 @@ struct batch {
 // poll again has nothing to look up. It is not used where threads call MPI at once.
 static struct {
     uint64_t sequence;
+    const struct entry *entry;
     int count;
     bool needs_statuses;
     uint16_t ops[REMEMBERED];
-    word handles[REMEMBERED];
+    size_t words; // of `handles`, in which each has one or two
+    uint32_t handles[2 * REMEMBERED];
 } vain;
 
 HOT bool is_tracked(uint16_t op) {
@@ -142,14 +144,15 @@ HOT int conclude(const struct call *c, struct batch *batch, int result) {
     return result;
 }
 
-static void remember(const struct batch *batch, word requests, uint64_t sequence) {
+static void remember(const struct call *c, const struct batch *batch, uint64_t sequence) {
+    size_t size = batch->count * handle_size();
+    vain.entry = c->entry;
     vain.sequence = sequence;
     vain.count = batch->count;
     vain.needs_statuses = batch->needs_statuses;
-    for (int i = 0; i < batch->count; i++) {
-        vain.ops[i] = batch->ops[i];
-        vain.handles[i] = handle_at(requests, i);
-    }
+    vain.words = size / sizeof *vain.handles;
+    memcpy(vain.handles, (void *)c->a[c->shape->request], size);
+    memcpy(vain.ops, batch->ops, batch->count * sizeof *vain.ops);
     op_poller = self.thread;
 }
 
@@ -168,7 +171,7 @@ HOT int complete_batch(struct call *c, struct batch *batch, void *spare_statuses
         enter(c, (c->shape->variant & HOW_MANY) == EVERY ? WAIT_ALL : WAIT_ANY, 0);
     int result = forward(c);
     if (tests && !mpi_concurrent && batch->count <= REMEMBERED && result == 0 && found_nothing(c))
-        remember(batch, requests, sequence);
+        remember(c, batch, sequence);
     return conclude(c, batch, result);
 }
 
@@ -219,7 +222,7 @@ static bool refill(word requests, size_t size, bool fresh) {
 static int drain(struct call *c, int count) {
     struct thread *t = self.thread;
     const word requests = c->a[c->shape->request];
-    const size_t size = abi.handle_mask == UINT32_MAX ? sizeof(uint32_t) : sizeof(word);
+    const size_t size = handle_size();
     if (op_drainer != t || drained.count != count || !refill(requests, size, false)) {
         free(drained.handles);
         drained.handles = calloc((size_t)count, size + sizeof(uint16_t));
@@ -273,44 +276,79 @@ HOT bool repeats_vain_poll(const struct call *c) {
     if (op_poller != self.thread || vain.sequence != self.thread->sequence ||
         vain.count != count_of(c) || !requests)
         return false;
-    for (int i = 0; i < count_of(c); i++)
-        if (vain.handles[i] != handle_at(requests, i))
+    for (size_t i = vain.words; i-- > 0;)
+        if (vain.handles[i] != ((const uint32_t *)requests)[i])
             return false;
     return true;
 }
 
-// These two take a copy of the call, which lets their caller keep its own in registers.
-#define COPY_OF(c)                                                                                 \
-    (&(struct call){c->entry, c->shape, c->site, (word[8]){0, LIST_5(ARGUMENT_OF_C)}})
-#define ARGUMENT_OF_C(n) c->a[n]
+// What a repeated poll needs once it has found something. A callback may poll too, so `ops` is a
+// copy. It is kept in memory, which spares the wrapper the saving of registers.
+struct repeated {
+    word a[6];
+    uint16_t ops[REMEMBERED];
+    bool needs_statuses;
+};
 
-static __attribute__((noinline)) int poll_afresh(struct call *c) {
-    return complete(c);
-}
-
-static __attribute__((noinline)) int conclude_poll(struct call *c, uint16_t *ops,
-                                                   bool needs_statuses, int result) {
-    struct batch batch = {count_of(c), ops, c->a[c->shape->status], needs_statuses};
+static __attribute__((noinline)) int conclude_poll(struct entry *entry, const struct shape *shape,
+                                                   struct repeated *poll, int result) {
+    struct call c = {entry, shape, 0, poll->a};
+    struct batch batch = {count_of(&c), poll->ops, poll->a[shape->status], poll->needs_statuses};
     op_poller = NULL;
-    return conclude(c, &batch, result);
+    return conclude(&c, &batch, result);
 }
 
-// Programs poll in their innermost loops, as hpcc does for each word that it updates.
-HOT int poll_requests(struct call *c) {
-    if (unlikely(!repeats_vain_poll(c)))
-        return poll_afresh(COPY_OF(c));
-    uint16_t ops[REMEMBERED]; // a callback may poll too
-    struct status statuses[REMEMBERED];
-    struct batch batch = {.needs_statuses = vain.needs_statuses};
-    memcpy(ops, vain.ops, sizeof ops);
-    provide_statuses(c, &batch, statuses);
-    enter_poll(c);
+#define KEEP_ARGUMENT(n) poll.a[n] = c->a[n]
+
+// The thread is in its run of polls already, and this one's site is noted.
+HOT int poll_again(struct call *c) {
+    struct repeated poll;
+    LIST_5(KEEP_ARGUMENT);
+    memcpy(poll.ops, vain.ops, sizeof poll.ops);
+    poll.needs_statuses = vain.needs_statuses;
+    __asm__ volatile("" : "+m"(poll));
+    self.inside = true;
     int result = forward(c);
-    if (unlikely(result != 0 || !found_nothing(c)))
-        return conclude_poll(COPY_OF(c), ops, batch.needs_statuses, result);
+    if (unlikely(result != 0 || !found_nothing(&(struct call){.shape = c->shape, .a = poll.a})))
+        return conclude_poll(c->entry, c->shape, &poll, result);
     leave_poll(0, false, 0);
     return 0;
 }
+
+HOT int poll_requests(struct call *c) {
+    if (!repeats_vain_poll(c))
+        return complete(c);
+    struct status statuses[REMEMBERED];
+    provide_statuses(c, &(struct batch){.needs_statuses = vain.needs_statuses}, statuses);
+    enter_poll(c);
+    return poll_again(c);
+}
+
+// Whether it is the latest poll once more, from the same place, with nothing else to see to.
+HOT bool is_routine_poll(const struct call *c) {
+    const struct thread *t = self.thread;
+    return t && vain.entry == c->entry && t->site == c->site && !self.inside &&
+           !(PEEK(probe_core.tables.gate.kinds) & GATE_CALL) && repeats_vain_poll(c) &&
+           (!vain.needs_statuses || c->a[c->shape->status] != abi.status_ignore);
+}
+
+// Programs poll in their innermost loops, as hpcc does for each word that it updates.
+#define POLL_WRAPPER(symbol, n, shape)                                                             \
+    static struct entry entry_##symbol = {#symbol, NULL, 0};                                       \
+    static __attribute__((noinline)) int in_full_##symbol(LIST_##n(PARAMETER), word site) {        \
+        word a[8] = {0, LIST_##n(ARGUMENT)};                                                       \
+        return dispatch(&entry_##symbol, &shape, site, a, poll_requests);                          \
+    }                                                                                              \
+    EXPORT int symbol(LIST_##n(PARAMETER)) {                                                       \
+        struct call c = {&entry_##symbol, &shape, CALLER, (word[8]){0, LIST_##n(ARGUMENT)}};       \
+        return likely(is_routine_poll(&c)) ? poll_again(&c)                                        \
+                                           : in_full_##symbol(LIST_##n(ARGUMENT), CALLER);         \
+    }
+
+#define WRAP_POLL(Name, n, ...)                                                                    \
+    static const struct shape Name##_shape = {.arguments = n, __VA_ARGS__};                        \
+    POLL_WRAPPER(MPI_##Name, n, Name##_shape)                                                      \
+    POLL_WRAPPER(PMPI_##Name, n, Name##_shape)
 
 // It polls as MPI_Test does, and leaves the request for a later call to complete.
 static int get_status(struct call *c) {
@@ -358,11 +396,10 @@ WRAP_HOT(Wait, 2, complete, .request = 1, .status = 2, .variant = EVERY)
 WRAP(Waitall, 3, complete, MANY, .status = 3, .variant = EVERY)
 WRAP(Waitany, 4, complete, MANY, .result = 3, .status = 4, .variant = ONE)
 WRAP(Waitsome, 5, complete, MANY, .result = 3, .status = 5, .variant = SOME)
-WRAP_HOT(Test, 3, poll_requests, .request = 1, .flag = 2, .status = 3, .variant = EVERY | TESTS)
-WRAP_HOT(Testall, 4, poll_requests, MANY, .flag = 3, .status = 4, .variant = EVERY | TESTS)
-WRAP_HOT(Testany, 5, poll_requests, MANY, .result = 3, .flag = 4, .status = 5,
-         .variant = ONE | TESTS)
-WRAP_HOT(Testsome, 5, poll_requests, MANY, .result = 3, .status = 5, .variant = SOME | TESTS)
+WRAP_POLL(Test, 3, .request = 1, .flag = 2, .status = 3, .variant = EVERY | TESTS)
+WRAP_POLL(Testall, 4, MANY, .flag = 3, .status = 4, .variant = EVERY | TESTS)
+WRAP_POLL(Testany, 5, MANY, .result = 3, .flag = 4, .status = 5, .variant = ONE | TESTS)
+WRAP_POLL(Testsome, 5, MANY, .result = 3, .status = 5, .variant = SOME | TESTS)
 WRAP(Request_get_status, 3, get_status)
 WRAP(Cancel, 1, cancel)
 WRAP(Request_free, 1, free_request)

@@ -9,45 +9,62 @@ static void *resolve(void **next, const char *name) {
     return found;
 }
 
-HOT struct engine *begin_turn(enum engine_id id) {
-    struct engine *engine = &own_thread()->engines[id];
+HOT struct engine *begin_turn(struct thread *t, enum engine_id id) {
+    struct engine *engine = &t->engines[id];
     engine->since = probe_tick();
     engine->begun++;
     return engine;
 }
 
-static __thread bool turn_achieved;
+static void *next_opal, *next_ucp;
+
+// Whether a turn has only to be counted. Its wrapper then saves a single register.
+HOT bool is_routine_turn(const void *next) {
+    return likely(self.thread && next && !(PEEK(probe_core.tables.gate.kinds) & GATE_PROGRESS));
+}
 
 // Open MPI 4 returns nothing and 5 a count. Passing on the register serves both.
-EXPORT int opal_progress(void) {
-    static void *next;
-    int (*turn)(void) = resolve(&next, "opal_progress");
-    if (unlikely(!LOAD(mpi_attached)))
-        return turn ? turn() : 0;
-    probe_gate(GATE_PROGRESS, "opal_progress");
-    struct engine *engine = begin_turn(ENGINE_OPAL);
+HOT int turn_opal(struct thread *t, int (*turn)(void)) {
+    struct engine *engine = begin_turn(t, ENGINE_OPAL);
     int result = turn();
-    if (turn_achieved) {
-        turn_achieved = false;
-        engine->useful++;
-    }
     engine->ended++;
     return result;
 }
 
-EXPORT unsigned ucp_worker_progress(void *worker) {
-    static void *next;
-    unsigned (*turn)(void *) = resolve(&next, "ucp_worker_progress");
-    if (unlikely(!LOAD(mpi_attached)))
-        return turn ? turn(worker) : 0;
-    const struct engine *outer = &own_thread()->engines[ENGINE_OPAL];
-    if (outer->begun == outer->ended)
-        probe_gate(GATE_PROGRESS, "ucp_worker_progress");
-    struct engine *engine = begin_turn(ENGINE_UCP);
+static __attribute__((noinline)) int turn_opal_in_full(void) {
+    int (*turn)(void) = resolve(&next_opal, "opal_progress");
+    if (!LOAD(mpi_attached))
+        return turn ? turn() : 0;
+    probe_gate(GATE_PROGRESS, "opal_progress");
+    return turn_opal(own_thread(), turn);
+}
+
+EXPORT int opal_progress(void) {
+    void *next = PEEK(next_opal);
+    return is_routine_turn(next) ? turn_opal(self.thread, next) : turn_opal_in_full();
+}
+
+HOT unsigned turn_ucp(struct thread *t, unsigned (*turn)(void *), void *worker) {
+    struct engine *engine = begin_turn(t, ENGINE_UCP);
     unsigned events = turn(worker);
     engine->useful += events != 0;
     engine->ended++;
     return events;
+}
+
+static __attribute__((noinline)) unsigned turn_ucp_in_full(void *worker) {
+    unsigned (*turn)(void *) = resolve(&next_ucp, "ucp_worker_progress");
+    if (!LOAD(mpi_attached))
+        return turn ? turn(worker) : 0;
+    const struct engine *outer = &own_thread()->engines[ENGINE_OPAL];
+    if (outer->begun == outer->ended)
+        probe_gate(GATE_PROGRESS, "ucp_worker_progress");
+    return turn_ucp(self.thread, turn, worker);
+}
+
+EXPORT unsigned ucp_worker_progress(void *worker) {
+    void *next = PEEK(next_ucp);
+    return is_routine_turn(next) ? turn_ucp(self.thread, next, worker) : turn_ucp_in_full(worker);
 }
 
 // Whether a turn of Open MPI's achieved something is known only to its callbacks. They take no
@@ -57,8 +74,11 @@ static callback callbacks[16];
 
 HOT int relay(int n) {
     int events = LOAD(callbacks[n])();
-    if (events > 0)
-        turn_achieved = true;
+    if (unlikely(events > 0) && self.thread) {
+        struct engine *engine = &self.thread->engines[ENGINE_OPAL];
+        engine->useful += self.useful_turn != engine->begun;
+        self.useful_turn = engine->begun;
+    }
     return events;
 }
 
