@@ -4,7 +4,7 @@
 enum { ON_FILE = 1 };
 
 // `count` and `type` name the arguments whose product must be the same on every rank, if any.
-static int collective(struct call *c) {
+HOT int collective_inline(struct call *c) {
     const struct shape *s = c->shape;
     word handle = s->variant == ON_FILE ? c->a[s->comm] : handle_of(c->a[s->comm]);
     int root = s->root && (int)c->a[s->root] >= 0 ? (int)c->a[s->root] : PEER_NONE;
@@ -13,7 +13,7 @@ static int collective(struct call *c) {
     bool sized = s->count && comm && comm_at(comm)->kind != COMM_INTER;
     struct envelope e =
         collective_begin(c, comm, root, sized ? bytes_of(c, s->count, s->type) : -1);
-    self.thread->own[0] = e;
+    set_envelope(&self.thread->own[0], &e);
     if (!s->request)
         return perform(c, WAIT_ALL, 1, 1);
     int result = perform(c, WAIT_UNMODELLED, 0, 0);
@@ -22,16 +22,26 @@ static int collective(struct call *c) {
     return result;
 }
 
+static int collective(struct call *c) {
+    return collective_inline(c);
+}
+
 // The communicator is the last argument, and the non-blocking form adds a request.
 #define COLLECTIVE(Blocking, Immediate, n, m, ...)                                                 \
     WRAP_BOTH(Blocking, n, collective, .comm = n, __VA_ARGS__)                                     \
     WRAP_BOTH(Immediate, m, collective, .comm = n, .request = m, __VA_ARGS__)
 
-WRAP(Barrier, 1, collective, .comm = 1)
+// The same, for those that programs make in their innermost loops.
+#define HOT_COLLECTIVE(Blocking, Immediate, n, m, ...)                                             \
+    WRAP_HOT(Blocking, n, collective_inline, .comm = n, __VA_ARGS__)                               \
+    WRAP_LARGE(Blocking, n, collective, .comm = n, __VA_ARGS__)                                    \
+    WRAP_BOTH(Immediate, m, collective, .comm = n, .request = m, __VA_ARGS__)
+
+WRAP_HOT(Barrier, 1, collective_inline, .comm = 1)
 WRAP(Ibarrier, 2, collective, .comm = 1, .request = 2)
-COLLECTIVE(Bcast, Ibcast, 5, 6, .count = 2, .type = 3, .root = 4)
+HOT_COLLECTIVE(Bcast, Ibcast, 5, 6, .count = 2, .type = 3, .root = 4)
 COLLECTIVE(Reduce, Ireduce, 7, 8, .count = 3, .type = 4, .root = 6)
-COLLECTIVE(Allreduce, Iallreduce, 6, 7, .count = 3, .type = 4)
+HOT_COLLECTIVE(Allreduce, Iallreduce, 6, 7, .count = 3, .type = 4)
 COLLECTIVE(Scan, Iscan, 6, 7, .count = 3, .type = 4)
 COLLECTIVE(Exscan, Iexscan, 6, 7, .count = 3, .type = 4)
 COLLECTIVE(Reduce_scatter, Ireduce_scatter, 6, 7)

@@ -213,22 +213,6 @@ void comms_stop(void) {
     world_group = 0;
 }
 
-struct envelope collective_begin(struct call *c, uint16_t number, int root, int64_t bytes) {
-    struct envelope e = {.kind = OP_COLLECTIVE, .comm = number, .peer = root, .bytes = bytes};
-    c->site = mpi_context(c->site);
-    if (number) {
-        struct comm *comm = comm_at(number);
-        if (comm->kind == COMM_INTER) // each side names the root in its own way
-            e.peer = PEER_NONE, e.bytes = -1;
-        e.ordinal = comm->entered + 1;
-        comm->recent[e.ordinal % RECENT_COLLECTIVES] =
-            (struct collective){c->site, probe_tick(), e.bytes, e.peer, c->entry->name};
-        callers_count(number, c->site, c->entry->name, e.ordinal);
-        RELEASE(comm->entered, e.ordinal);
-    }
-    return e;
-}
-
 uint16_t channel_open(uint16_t comm, int peer, enum direction direction) {
     uint16_t *slot = &comm_privates[comm - 1].channels[2 * peer + direction];
     pthread_mutex_lock(&lock);
