@@ -24,10 +24,11 @@ func (s *Space) HasMPI() bool { return s.findMPI() != nil }
 
 // findMPI lets names decide only which files are opened first, since a rank may map hundreds.
 func (s *Space) findMPI() (found *mapping) {
+	const leastCode = 192 << 10 // of a whole MPI; a launcher has dozens of smaller libraries
 	best := symbols.MPIBindings
 	for _, likely := range []bool{true, false} {
 		for i, m := range s.mappings {
-			if m.inode == 0 || strings.Contains(path.Base(m.path), "mpi") != likely {
+			if m.inode == 0 || strings.Contains(path.Base(m.path), "mpi") != likely || !likely && m.end-m.start < leastCode {
 				continue
 			}
 			if part := s.mpiPart(m); part > best {

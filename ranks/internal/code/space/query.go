@@ -28,7 +28,8 @@ func queryMaps(thread task.ID) (mappings []mapping, err error) {
 		return nil, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	name := make([]byte, unix.PathMax)
+	name, device, latest := make([]byte, unix.PathMax), "", [2]uint32{}
+	mappings = make([]mapping, 0, 96)
 	for address := uint64(0); ; {
 		q := procmapQuery{size: uint64(unsafe.Sizeof(procmapQuery{})), flags: executable | orNext, address: address, name: &name[0], nameSize: uint32(len(name))}
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&q))); errors.Is(errno, unix.ENOENT) {
@@ -37,6 +38,9 @@ func queryMaps(thread task.ID) (mappings []mapping, err error) {
 			return nil, errno
 		}
 		path := strings.TrimSuffix(string(name[:max(q.nameSize, 1)-1]), " (deleted)")
-		mappings, address = append(mappings, mapping{fileKey{fmt.Sprintf("%02x:%02x", q.major, q.minor), q.node, path}, q.start, q.end, q.offset, 0}), q.end
+		if numbers := [2]uint32{q.major, q.minor}; device == "" || numbers != latest {
+			device, latest = fmt.Sprintf("%02x:%02x", q.major, q.minor), numbers
+		}
+		mappings, address = append(mappings, mapping{fileKey{device, q.node, path}, q.start, q.end, q.offset, 0}), q.end
 	}
 }

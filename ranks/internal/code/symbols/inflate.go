@@ -8,7 +8,8 @@ import (
 	"io"
 	"os"
 
-	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/flate"
+	"github.com/klauspost/readahead"
 	"golang.org/x/sys/unix"
 )
 
@@ -33,15 +34,14 @@ func inflate(object *Object, section *elf.Section) ([]byte, error) {
 	}
 	var plain io.Reader = section.Open()
 	if elf.CompressionType(header.Type) == elf.COMPRESS_ZLIB { // about twice as fast as the standard library's
-		if plain, err = zlib.NewReader(packed); err != nil {
-			return nil, err
-		}
+		const zlibHeader = 2 // its checksum comes after the last byte that is read
+		_, _ = packed.Discard(zlibHeader)
+		plain = flate.NewReader(packed)
 	}
-	written := bufio.NewWriterSize(struct{ io.Writer }{file}, 64<<10)
-	if _, err := io.CopyN(written, plain, int64(section.Size)); err != nil {
-		return nil, err
-	}
-	if err := written.Flush(); err != nil {
+	// The file is written on another core meanwhile.
+	ahead := readahead.NewReader(io.LimitReader(plain, int64(section.Size)))
+	defer func() { _ = ahead.Close() }()
+	if _, err := io.CopyN(struct{ io.Writer }{file}, ahead, int64(section.Size)); err != nil {
 		return nil, err
 	}
 	data, err := unix.Mmap(int(file.Fd()), 0, int(section.Size), unix.PROT_READ, unix.MAP_PRIVATE)

@@ -68,7 +68,7 @@ static COLD bool make_room(struct work_queue *queue, struct batch *batch, uint16
     return true;
 }
 
-static struct builder *stage(QP, enum ibv_wr_opcode opcode, uint64_t remote) {
+HOT struct builder *stage(QP, enum ibv_wr_opcode opcode, uint64_t remote) {
     struct qp_record *qp = verbs_find(KIND_QP, handle);
     struct builder *builder = builder_of(qp);
     uint16_t flags = (uint16_t)(handle->wr_flags | qp->signal_all);

@@ -88,11 +88,6 @@ HOT bool note_success(struct cq_record *cq, const struct ibv_wc *wc, bool may_wa
     return true;
 }
 
-bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
-    return likely(wc->status == IBV_WC_SUCCESS) ? note_success(cq, wc, may_wait)
-                                                : note_failure(cq, wc, may_wait);
-}
-
 static COLD int poll_untracked(struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {
     int found = verbs_real_ops(handle->context)->poll_cq(handle, wanted, wc);
     for (int i = 0; i < found; i++)
@@ -139,6 +134,15 @@ HOT bool retire_quickly(const struct cq_record *cq, const struct ibv_wc *wc) {
         return retire_oldest(&qp_at(key)->sends, wc, true);
     return likely(wc->opcode <= IBV_WC_RECV_RDMA_WITH_IMM) &&
            retire_oldest(POINTER(struct work_queue *, qp_at(key)->recv_queue), wc, false);
+}
+
+GENERAL_PATH bool note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
+    return likely(wc->status == IBV_WC_SUCCESS) ? note_success(cq, wc, may_wait)
+                                                : note_failure(cq, wc, may_wait);
+}
+
+bool verbs_note_completion(struct cq_record *cq, const struct ibv_wc *wc, bool may_wait) {
+    return retire_quickly(cq, wc) || note_completion(cq, wc, may_wait);
 }
 
 HOT int poll_noted(struct cq_record *cq, struct ibv_cq *handle, int wanted, struct ibv_wc *wc) {

@@ -41,7 +41,7 @@ static COLD void note_deferred(void) {
     own.count = 0;
 }
 
-static int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int error) {
+HOT int note_current(struct cq_record *cq, struct ibv_cq_ex *handle, int error) {
     STORE(cq->undrained, error == 0);
     if (error)
         return error;
