@@ -39,11 +39,13 @@ func hasProfile(r *waits.Rank) bool {
 }
 
 // isBusier reports whether a rank spends clearly less time in MPI than another, by more than chance would give.
+// Counts come in whole samples, for which half of one is allowed on each side.
 func isBusier(x, y *inspect.Profile) bool {
 	const leastGap, leastRatio, deviations = 0.15, 1.25, 3.8
 	gap, mean := y.InMPI-x.InMPI, (x.InMPI+y.InMPI)/2
-	chance := math.Sqrt(mean * (1 - mean) * (1/float64(x.Samples) + 1/float64(y.Samples)))
-	return gap >= leastGap && 1-x.InMPI >= leastRatio*(1-y.InMPI) && gap >= deviations*chance
+	grain := 1/float64(x.Samples) + 1/float64(y.Samples)
+	chance := math.Sqrt(mean * (1 - mean) * grain)
+	return gap >= leastGap && 1-x.InMPI >= leastRatio*(1-y.InMPI) && gap-grain/2 >= deviations*chance
 }
 
 // slowRanks finds the ranks that the others wait for in step after step. However waits spread, as from

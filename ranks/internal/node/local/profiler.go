@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"mpistuck/inspect"
@@ -30,24 +31,35 @@ func (n *Node) setProfiling(on bool) {
 	}
 }
 
+// profile wakes as seldom as it can, and starts goroutines only for stacks: it may have no core but the ranks'.
 func (n *Node) profile(stopping context.Context) {
-	for tick := 0; stopping.Err() == nil; tick++ {
+	for tick := 0; stopping.Err() == nil; {
 		began, members := time.Now(), n.all()
-		// Ranks that wait for each other lose less when they are stopped together.
-		n.each(stopping, len(members), func(ctx context.Context, i int) {
+		var probed atomic.Bool
+		sample := func(ctx context.Context, i int) {
 			m := members[i]
 			if !m.mutex.TryLock() {
 				return
 			}
 			defer m.mutex.Unlock()
 			if m.profiled.TID != 0 && !m.ended && !m.control.InUse() {
+				probed.CompareAndSwap(false, m.segment != nil)
 				m.profile.Tick(ctx, tick, profile.Subject{
 					Sampler: n.sampler, Shared: &n.unprobed, Process: m.process, Segment: m.segment, Thread: m.profiled, Tidy: tidy, Rests: m.rests,
 				})
 			}
-		})
+		}
+		if profile.MayTakeStacks(tick) {
+			n.each(stopping, len(members), sample) // ranks that wait for each other lose less when they are stopped together
+		} else {
+			for i := range members {
+				sample(stopping, i)
+			}
+		}
+		var pause time.Duration
+		tick, pause = profile.Next(tick, probed.Load(), time.Since(began))
 		select {
-		case <-time.After(profile.Pause(time.Since(began))):
+		case <-time.After(pause):
 		case <-stopping.Done():
 		}
 	}

@@ -22,9 +22,18 @@ const (
 	stacksProbed   = 8
 )
 
-// Pause is the time to the next tick. It varies, so that ticks do not fall in step with the program, and it is
-// longer after a slow tick.
-func Pause(took time.Duration) time.Duration { return max(tick/2+rand.N(tick)-took, 2*took) }
+// MayTakeStacks reports whether the nth tick does more than read the probe.
+func MayTakeStacks(n int) bool { return n%stacksUnprobed == 0 || n%stacksProbed == 0 }
+
+// Next returns the tick that is due after the nth, and the time until then. That varies, so that ticks do not fall
+// in step with the program, and it is longer after a slow tick.
+func Next(n int, probed bool, took time.Duration) (next int, pause time.Duration) {
+	if next = n + 1; !probed {
+		next = n - n%stacksUnprobed + stacksUnprobed
+	}
+	span := time.Duration(next-n) * tick
+	return next, max(span/2+rand.N(span)-took, 2*took)
+}
 
 // Subject is a rank as its last round left it.
 type Subject struct {
