@@ -100,8 +100,9 @@ func (r *Rank) isPendingReceive(address uint64) bool {
 	return r.isRequest(address) && r.int(address+toKind) == receiveKind && r.isPending(address)
 }
 
-// addReceive lists one that is posted. A receive from any source is posted twice, within the node and beyond it.
-func (r *Rank) addReceive(request, sequence uint64, e envelope, isTwin bool) {
+// addReceive lists one that is posted. A receive from any source is posted twice, within the node and beyond it, so it
+// may be the twin of one of the first `beyond` Requests. It points to its twin, and to its neighbours in its list too.
+func (r *Rank) addReceive(request, sequence uint64, e envelope, beyond int) {
 	q := queues.Unaddressed(inspect.Recv, e.on, request)
 	q.Peer, q.Tag, q.Internal, q.Sequence = e.peer, e.tag, e.internal, sequence
 	if own := r.commAt(r.word(request + r.toComm)); request != 0 && own != nil && own != e.on && !e.internal {
@@ -109,7 +110,7 @@ func (r *Rank) addReceive(request, sequence uint64, e envelope, isTwin bool) {
 		return
 	}
 	for twin, at := range r.listed {
-		if isTwin && at >= 0 && r.pointsTo(request, twin) {
+		if e.peer < 0 && at >= 0 && at < beyond && r.Requests[at].Request == q.Request && r.pointsTo(request, twin) {
 			r.listed[request] = at
 			return
 		}

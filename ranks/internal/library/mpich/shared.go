@@ -32,6 +32,7 @@ func (r *Rank) readShared() bool {
 		r.Partial = queues.Torn
 		return true
 	}
+	beyond := len(r.Requests)
 	for i, head := range []uint64{r.word(heads), r.word(heads + 8)} {
 		list := r.list(head)
 		if heads != 0 && head != 0 && list == nil {
@@ -45,7 +46,7 @@ func (r *Rank) readShared() bool {
 					r.addMessage(e, awaited)
 				}
 			case valid:
-				r.addReceive(request, 0, e, e.peer < 0)
+				r.addReceive(request, 0, e, beyond)
 			default:
 				r.Partial = queues.Torn
 			}

@@ -48,7 +48,7 @@ func (r *Rank) readUCX(found *ucx.Queues) bool {
 	torn := found.Torn
 	for _, posted := range found.Posted {
 		if e, valid := decode(posted.Tag, posted.Mask); valid {
-			r.addReceive(found.Owner(posted, r.isPendingReceive), posted.Sequence, e, false)
+			r.addReceive(found.Owner(posted, r.isPendingReceive), posted.Sequence, e, 0)
 		} else {
 			torn = true
 		}
@@ -135,7 +135,7 @@ func (r *Rank) addFabricReceive(posted fabric.Entry) bool {
 		valid = valid && e.on.Members.Contains(e.peer)
 	}
 	if valid {
-		r.addReceive(r.requests[at-1], 0, e, false)
+		r.addReceive(r.requests[at-1], 0, e, 0)
 	}
 	return valid
 }
