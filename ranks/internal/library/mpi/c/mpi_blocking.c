@@ -17,8 +17,7 @@ HOT bool is_routine(const struct entry *entry, const word *a) {
     return self.routine_generation == PEEK(mpi_generation) && !self.inside &&
            handle_of(a[COMM]) == self.comm_handle && handle_of(a[TYPE]) == self.type &&
            ((int)a[COUNT] | (int)a[PEER] | (int)a[TAG]) >= 0 && !self.fortran_site &&
-           ACQUIRE(entry->next) && !(PEEK(probe_core.tables.gate.kinds) & GATE_CALL) &&
-           !ring_is_on();
+           ACQUIRE(entry->next) && !(PEEK(probe_core.tables.gate.kinds) & GATE_CALL);
 }
 
 HOT struct envelope describe_routine(const word *a, enum op_kind kind, enum op_flag flags) {
@@ -59,7 +58,7 @@ HOT int send(struct call *c) {
 HOT int send_routinely(struct call *c) {
     struct envelope e = describe_routine(c->a, OP_SEND, OP_UNCOUNTED);
     set_envelope(&self.thread->own[0], &e);
-    publish(c, WAIT_ALL, 1);
+    enter(c, WAIT_ALL, 1);
     return finish_send(forward(c));
 }
 
@@ -79,7 +78,7 @@ HOT int recv(struct call *c) {
 HOT int recv_routinely(struct call *c, struct tally *tally) {
     struct envelope e = describe_routine(c->a, OP_RECV, 0);
     set_envelope(&self.thread->own[0], &e);
-    publish(c, WAIT_ALL, 1);
+    enter(c, WAIT_ALL, 1);
     __asm__ volatile("" : "+r"(tally)); // the compiler would work out its address afterwards
     int result = forward(c);
     leave(result, 1);

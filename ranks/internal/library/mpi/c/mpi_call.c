@@ -106,8 +106,14 @@ void mpi_claim_thread(void) {
 
 void mpi_record(enum ring_kind kind) {
     word site = kind == RING_CALL_BEGINS ? self.thread->site : 0;
-    if (site > MAX_FRAMES)
-        site = context_extend(0, site);
+    if (site > MAX_FRAMES) {
+        // A loop's few sites each keep a place, and are not hashed again.
+        static __thread word recent[8];
+        word *known = &recent[site / 8 % COUNT_OF(recent)];
+        if (unlikely(*known >> 16 != site))
+            *known = site << 16 | context_extend(0, site);
+        site = (uint16_t)*known;
+    }
     ring_record(kind, 0, self.thread->call, (uint32_t)self.thread->tid, site);
 }
 

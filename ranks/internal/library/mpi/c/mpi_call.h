@@ -123,7 +123,7 @@ HOT void set_envelope(struct envelope *to, const struct envelope *from) {
 
 // Publishes the call. Its operations must be in the tables by now: a thread that is outside MPI is
 // never taken to be stuck, so all that a proof rests on is written while it still is.
-HOT void publish(const struct call *c, enum wait_mode mode, int own_count) {
+HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
     struct thread *t = self.thread;
     t->site = c->site;
     t->since = probe_tick();
@@ -132,10 +132,6 @@ HOT void publish(const struct call *c, enum wait_mode mode, int own_count) {
     RELEASE(t->mode, mode);
     RELEASE(t->sequence, t->sequence + 1);
     self.inside = true;
-}
-
-HOT void enter(const struct call *c, enum wait_mode mode, int own_count) {
-    publish(c, mode, own_count);
     if (ring_is_on())
         mpi_record(RING_CALL_BEGINS);
 }
