@@ -45,7 +45,7 @@ func (n *Node) profile(stopping context.Context) {
 			if m.profiled.TID != 0 && !m.ended && !m.control.InUse() {
 				probed.CompareAndSwap(false, m.segment != nil)
 				m.profile.Tick(ctx, tick, profile.Subject{
-					Sampler: n.sampler, Shared: &n.unprobed, Process: m.process, Segment: m.segment, Thread: m.profiled, Tidy: tidy, Rests: m.rests,
+					Sampler: n.sampler, Shared: &n.unprobed, Process: m.process, Segment: m.segment, Thread: m.profiled, Tidy: tidy, Rests: m.rests, Began: began,
 				})
 			}
 		}

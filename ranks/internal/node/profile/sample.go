@@ -20,6 +20,7 @@ const (
 	tick           = time.Second / 48
 	stacksUnprobed = 3
 	stacksProbed   = 8
+	settling       = 3 * time.Millisecond // from the start of a tick to its stacks
 )
 
 // MayTakeStacks reports whether the nth tick does more than read the probe.
@@ -42,6 +43,7 @@ type Subject struct {
 	Process *sampler.Process
 	Segment *probe.Segment // nil without the probe
 	Thread  task.ID
+	Began   time.Time // the tick, on all ranks
 	Tidy    func(inspect.Stack) inspect.Stack
 	// Rests is set while its rounds find it where it was, in a call. Its stack is then taken only if the probe sees it leave.
 	Rests bool
@@ -70,7 +72,7 @@ func (r *Rank) Tick(ctx context.Context, n int, s Subject) {
 		r.addStay(stay{state: stat.State})
 		return
 	}
-	s.Sampler.SampleThread(ctx, s.Process, s.Thread.TID, func(seen sampler.OneThread) {
+	s.Sampler.SampleThread(ctx, s.Process, s.Thread.TID, s.Began.Add(settling), func(seen sampler.OneThread) {
 		stack := seen.Stack
 		if slices.ContainsFunc(s.Process.Libraries, python.IsInterpreter) {
 			found, _ := python.Read(seen.View, map[int]inspect.Stack{s.Thread.TID: stack}, false)

@@ -197,7 +197,7 @@ func TestProcessUnderGDB(t *testing.T) {
 func TestARunningThreadIsNotStoppedWherePerfIsAllowed(t *testing.T) {
 	t.Setenv("MPISTUCK_PERF", "")
 	s := start(t, build(t, "gaps.c", "-O2"))
-	if _, _, err := perf.Capture(patient(t), task.ID{PID: s.PID, TID: s.PID}, 4096); errors.Is(err, perf.ErrUnavailable) {
+	if _, _, err := perf.Capture(patient(t), task.ID{PID: s.PID, TID: s.PID}, 4096, time.Time{}); errors.Is(err, perf.ErrUnavailable) {
 		t.Log("this machine refuses perf_event_open, so the thread must be stopped")
 		s.until("it is stopped", func(*Process) bool { return len(strings.Fields(s.Output())) > 1 })
 		return

@@ -42,6 +42,7 @@ type look struct {
 	target  *target
 	survey  *survey
 	samples []atomic.Pointer[threadSample]
+	from    time.Time // before which no running thread is captured
 }
 
 // threadSample is where a thread was seen.
@@ -210,7 +211,7 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 			return capture, nil
 		case errors.Is(err, task.ErrRunning) && (t.restErr != nil || attempt > attempts):
 			t.restErr = err
-			if capture.Registers, capture.Stack, err = perf.Capture(ctx, t.id, tracer.StackCopySize); errors.Is(err, perf.ErrSleeping) {
+			if capture.Registers, capture.Stack, err = perf.Capture(ctx, t.id, tracer.StackCopySize, l.from); errors.Is(err, perf.ErrSleeping) {
 				continue
 			} else if !errors.Is(err, perf.ErrUnavailable) {
 				return tracer.Capture{Registers: capture.Registers, Stack: capture.Stack}, err

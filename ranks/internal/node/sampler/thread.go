@@ -3,6 +3,7 @@ package sampler
 import (
 	"context"
 	"slices"
+	"time"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/deadline"
@@ -18,7 +19,10 @@ type OneThread struct {
 
 // SampleThread passes one to read, unless it cannot be had. A thread that has been seen to move data in
 // calls that a stop would cut short is left alone.
-func (s *Sampler) SampleThread(ctx context.Context, p *Process, tid int, read func(OneThread)) {
+//
+// It shows the thread at a moment a little ahead. Getting ready takes a core from some rank, for which the others then
+// wait in MPI, and a sample taken at once would make that rank seem slow.
+func (s *Sampler) SampleThread(ctx context.Context, p *Process, tid int, moment time.Time, read func(OneThread)) {
 	t, last := p.target, p.target.survey.Load()
 	if p.layout == nil || p.locked || last == nil || t.held.Load() {
 		return
@@ -29,11 +33,15 @@ func (s *Sampler) SampleThread(ctx context.Context, p *Process, tid int, read fu
 			return none, nil
 		}
 		stat, err := last.threads[at].id.Stat()
+		if err == nil && stat.State == inspect.Sleeping {
+			time.Sleep(time.Until(moment))
+			stat, err = last.threads[at].id.Stat()
+		}
 		if err != nil || stat.State != inspect.Sleeping && (stat.State != inspect.Running || t.movesData(tid)) || tid == last.threads[0].TID && stat.Started != last.started {
 			return none, nil
 		}
 		thread := surveyThread(last.threads[at].id, stat)
-		seen := (&look{sampler: s, target: t, survey: last}).readThread(ctx, p.layout, thread, nil)
+		seen := (&look{sampler: s, target: t, survey: last, from: moment}).readThread(ctx, p.layout, thread, nil)
 		if known := t.dataMovers.Load(); seen.transfers() && known != nil && !t.movesData(tid) {
 			t.dataMovers.Store(new(append(slices.Clone(*known), tid)))
 		}

@@ -41,8 +41,9 @@ var registers, mask = func() ([]int, uint64) {
 // forbidden is set once the site has refused for a reason that no other thread would escape.
 var forbidden atomic.Bool
 
-// Capture waits until the thread next runs its own code, and copies up to that much of its stack.
-func Capture(ctx context.Context, id task.ID, stackSize int) (regs cpu.Registers, stack []byte, err error) {
+// Capture waits until the thread next runs its own code, and copies up to that much of its stack. It does
+// not begin before the given moment, which may be zero.
+func Capture(ctx context.Context, id task.ID, stackSize int, from time.Time) (regs cpu.Registers, stack []byte, err error) {
 	const period = 50 * time.Microsecond
 	if forbidden.Load() || os.Getenv("MPISTUCK_PERF") == "0" {
 		return regs, nil, ErrUnavailable
@@ -65,6 +66,7 @@ func Capture(ctx context.Context, id task.ID, stackSize int) (regs cpu.Registers
 		return regs, nil, ErrUnavailable
 	}
 	defer func() { _ = unix.Munmap(ring) }()
+	time.Sleep(time.Until(from))
 	if unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_REFRESH, 1) != nil { // it turns itself off after one sample
 		return regs, nil, ErrUnavailable
 	}
