@@ -101,7 +101,7 @@ func (m *Matcher) needOfUncounted(q *inspect.Request) Need {
 // awaitedBy returns the ranks that keep one variant of a collective from finishing.
 func (m *Matcher) awaitedBy(c *Collective, own *Variant) *waitgraph.Party {
 	others := c.Inside.Ranks.Without(inspect.NewRankSet(own.Ranks...))
-	var working, unfinished []int
+	var working, unfinished, away []int
 	for rank := range c.Absent.All() {
 		r := m.job.At(rank)
 		if r.Rank != nil && r.Position().Call == "" && r.Stack(r.Lead()).InCallback() {
@@ -110,11 +110,16 @@ func (m *Matcher) awaitedBy(c *Collective, own *Variant) *waitgraph.Party {
 		if !r.Finished() {
 			unfinished = append(unfinished, rank)
 		}
+		if r.Rank != nil && !r.Finished() && r.Position().Call == "" {
+			away = append(away, rank)
+		}
 	}
 	spreads := own.Call == "MPI_Bcast" || strings.HasPrefix(own.Call, "MPI_Scatter")
 	switch needed := c.Absent.Intersect(c.partners); {
 	case len(working) > 0: // most likely in its operator, and those in later calls have got past it
 		return m.job.AllOf(inspect.NewRankSet(working...))
+	case len(away) > 0 && (strings.HasPrefix(own.Call, "MPI_I") && !strings.HasPrefix(own.Call, "MPI_In") || !strings.HasPrefix(own.Call, "MPI_")):
+		return m.job.AllOf(inspect.NewRankSet(away...)) // it does not block, so those in other calls may have started it
 	case m.job.Comms[c.Comm].Foreign && len(c.Absent) > 0: // its members are unknown
 		return m.job.AnyOf(c.Absent)
 	case !own.CanLeaveEarly():
