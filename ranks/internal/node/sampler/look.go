@@ -234,22 +234,30 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 	return tracer.Capture{}, ctx.Err()
 }
 
-var errJustWoken = errors.New("the thread has just been woken and waits for a CPU, and a stop could restart its timed wait")
+var errJustWoken = errors.New("the thread has just been woken or is moving data, and a stop could disturb its system call")
 
 // awaitSleep gives a thread that mostly sleeps the time to do so again. One that has just been woken
 // counts as running, though it is still inside its system call. It returns false for a thread that
 // is truly at work.
 func (l *look) awaitSleep(ctx context.Context, t *surveyed) (asleep bool, err error) {
-	const little, patience = 20 * time.Millisecond, 500 * time.Millisecond
-	atWork := 2 * time.Millisecond
-	if l.target.movesData(t.TID) {
-		atWork = 50 * time.Millisecond
+	const atWork, little, ownWork, patience = 2 * time.Millisecond, 20 * time.Millisecond, 30 * time.Millisecond, 500 * time.Millisecond
+	// A write whose reader keeps up never sleeps, so there only time outside the kernel shows that it is over.
+	var before task.Stat
+	movesData := l.target.movesData(t.TID)
+	if movesData {
+		before, _ = t.id.Stat()
 	} else if t.CPU > little && !slices.ContainsFunc(l.survey.threads, func(other surveyed) bool { return other.CPU > 100*t.CPU }) {
 		return false, nil
 	}
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < patience; time.Sleep(500 * time.Microsecond) {
 		if _, err := t.id.Rest(); !errors.Is(err, task.ErrRunning) {
 			return true, nil
+		}
+		if movesData {
+			if now, _ := t.id.Stat(); now.User >= before.User+ownWork {
+				return false, nil
+			}
+			continue
 		}
 		// Where the kernel keeps no exact times, there is no telling.
 		if cpu, _ := t.id.Usage(t.CPU + atWork); cpu >= t.CPU+atWork {

@@ -90,6 +90,7 @@ type Stat struct {
 	State      inspect.State
 	Faults     uint64
 	CPU        time.Duration // in steps of a clock tick
+	User       time.Duration // the part of it outside the kernel
 	Started    uint64
 	Size       uint64 // of the address space
 	StackStart uint64
@@ -123,6 +124,7 @@ func parseStat(text string) (Stat, error) {
 		State:      inspect.State(strings.Clone(fields[0])),
 		Faults:     field(10) + field(12),
 		CPU:        time.Duration(field(14)+field(15)) * tick,
+		User:       time.Duration(field(14)) * tick,
 		Started:    field(22),
 		Size:       field(23),
 		StackStart: field(28),

@@ -15,7 +15,7 @@ func FuzzStat(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, name string) {
 		_, _ = parseStat(name)
-		want := Stat{Name: name, State: "S", Faults: 73, CPU: 200 * time.Millisecond, Started: 4242, Size: 8192, StackStart: 140000}
+		want := Stat{Name: name, State: "S", Faults: 73, CPU: 200 * time.Millisecond, User: 120 * time.Millisecond, Started: 4242, Size: 8192, StackStart: 140000}
 		if got, err := parseStat("7 (" + name + ")" + statTail); got != want || err != nil {
 			t.Errorf("got %+v, %v", got, err)
 		}
