@@ -51,6 +51,9 @@ func Probed(t testing.TB, command []string, flags ...string) []string {
 	return slices.Concat([]string{Binary(t), "run"}, flags, []string{"--"}, command)
 }
 
+// A session folder of its own keeps Open MPI jobs that start together from racing for one.
+const sessionFolder = "OMPI_MCA_orte_tmpdir_base="
+
 // Start starts a command in a folder of its own, with env added to Environment.
 func Start(t testing.TB, command []string, env ...string) *Job {
 	t.Helper()
@@ -62,8 +65,7 @@ func Start(t testing.TB, command []string, env ...string) *Job {
 	defer func() { _ = output.Close() }()
 	process := exec.Command(command[0], command[1:]...)
 	process.Dir, process.Stdout, process.Stderr = job.Folder, output, output
-	// A session folder of its own keeps Open MPI jobs that start together from racing for one.
-	process.Env = slices.Concat(Environment(), []string{"OMPI_MCA_orte_tmpdir_base=" + job.Folder}, env)
+	process.Env = slices.Concat(Environment(), []string{sessionFolder + job.Folder}, env)
 	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := process.Start(); err != nil {
 		t.Fatal(err)

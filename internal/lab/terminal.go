@@ -56,7 +56,7 @@ func (j *Job) Attach(width, height int, flags ...string) *Terminal {
 
 func (term *Terminal) command(args ...string) *exec.Cmd {
 	tmux := exec.Command("tmux", append([]string{"-u", "-f", "/dev/null", "-S", term.socket}, args...)...)
-	tmux.Env = append(Environment(), "LC_ALL=C.UTF-8", "TMUX=")
+	tmux.Env = append(Environment(), "LC_ALL=C.UTF-8", "TMUX=", sessionFolder+term.Folder)
 	return tmux
 }
 
