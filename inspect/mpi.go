@@ -235,6 +235,16 @@ type Tally struct {
 	Squares uint64  // of the tags, modulo 2⁶⁴
 	Site    Frame   // of the latest send
 	Stack   StackID // of that send, if a library made it
+	// Where the bucket's sends came from several sites: the tag of the latest, and the last send from the site before.
+	Tag     int
+	Earlier TalliedSend
+}
+
+// TalliedSend is one of the sends that a Tally counts.
+type TalliedSend struct {
+	Tag   int
+	Site  Frame
+	Stack StackID
 }
 
 // TagBucket is the bucket of a tag. The probe computes the same.

@@ -170,6 +170,7 @@ func (m *MPI) eachStack(use func(StackID)) {
 	for _, channel := range m.Ledger {
 		for i := range channel.Sent {
 			use(channel.Sent[i].Stack)
+			use(channel.Sent[i].Earlier.Stack)
 		}
 	}
 	for _, comm := range m.Comms {

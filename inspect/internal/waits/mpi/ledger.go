@@ -47,14 +47,28 @@ func (m *Matcher) countedBacklogs(receiver int) (found []Backlog) {
 		received := m.channel(receiver, sender.channel.Comm, sender.from).Received
 		for _, sent := range sender.channel.Sent {
 			for _, tags := range unreceived(sent, tallyOf(received, sent.Bucket)) {
+				send := lastSend(sent, tags)
 				found = append(found, Backlog{
 					Envelope: Envelope{sender.channel.Comm, sender.from, tags.tag},
-					bucket:   sent.Bucket, Count: tags.count, left: tags.count, Site: sent.Site, Stack: sent.Stack,
+					bucket:   sent.Bucket, Count: tags.count, left: tags.count, Site: send.Site, Stack: send.Stack,
 				})
 			}
 		}
 	}
 	return found
+}
+
+// lastSend finds where some of a tally's messages were sent. It names no line rather than another
+// message's. Messages with one tag arrive in order, so the last send of a tag is among the unreceived.
+func lastSend(sent inspect.Tally, of tagCount) inspect.TalliedSend {
+	oneSite := sent.Earlier == inspect.TalliedSend{}
+	switch {
+	case oneSite || of.tag == sent.Tag || uint64(of.count) == sent.Count:
+		return inspect.TalliedSend{Site: sent.Site, Stack: sent.Stack}
+	case of.tag == sent.Earlier.Tag:
+		return sent.Earlier
+	}
+	return inspect.TalliedSend{}
 }
 
 func (m *Matcher) channel(rank int, comm inspect.CommID, peer int) inspect.Channel {

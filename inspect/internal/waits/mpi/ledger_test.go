@@ -43,3 +43,25 @@ func TestTalliesGiveBackTheUnreceivedTags(t *testing.T) {
 		}
 	}
 }
+
+func TestABacklogNamesOnlyALineThatSentItsTag(t *testing.T) {
+	line := func(n int) inspect.Frame { return inspect.Frame{File: "a.c", Line: n} }
+	one := inspect.Tally{Count: 9, Site: line(2)}
+	several := inspect.Tally{Count: 9, Site: line(2), Tag: 20, Earlier: inspect.TalliedSend{Tag: 10, Site: line(1)}}
+	for name, c := range map[string]struct {
+		sent inspect.Tally
+		of   tagCount
+		want int
+	}{
+		"one line sent all":             {one, tagCount{30, 1}, 2},
+		"the latest send":               {several, tagCount{20, 1}, 2},
+		"the last from the line before": {several, tagCount{10, 1}, 1},
+		"neither":                       {several, tagCount{30, 1}, 0},
+		"unread tags, some received":    {several, tagCount{UnreadTag, 3}, 0},
+		"unread tags, none received":    {several, tagCount{UnreadTag, 9}, 2},
+	} {
+		if got := lastSend(c.sent, c.of).Site.Line; got != c.want {
+			t.Errorf("%s: line %d, want %d", name, got, c.want)
+		}
+	}
+}

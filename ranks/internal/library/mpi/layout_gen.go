@@ -193,11 +193,14 @@ type group struct {
 }
 
 type tally struct {
-	count   uint64
-	sum     uint64
-	squares uint64
-	site    uint64
-	sender  uint64
+	count       uint64
+	sum         uint64
+	squares     uint64
+	site        uint64
+	sender      uint64
+	earlierSite uint64
+	tag         int32
+	earlierTag  int32
 }
 
 const (

@@ -106,9 +106,14 @@ func (t *tables) ledger() []inspect.Channel {
 func (t *tables) tallies(half *channel) []inspect.Tally {
 	var tallies []inspect.Tally
 	for bucket, sums := range half.tallies {
-		if sums.count > 0 {
-			tallies = append(tallies, inspect.Tally{Bucket: bucket, Count: sums.count, Sum: sums.sum, Squares: sums.squares, Site: t.site(sums.site), Stack: t.keepIndirect(sums.site)})
+		if sums.count == 0 {
+			continue
 		}
+		tally := inspect.Tally{Bucket: bucket, Count: sums.count, Sum: sums.sum, Squares: sums.squares, Site: t.site(sums.site), Stack: t.keepIndirect(sums.site)}
+		if before := sums.earlierSite; before != 0 {
+			tally.Tag, tally.Earlier = int(sums.tag), inspect.TalliedSend{Tag: int(sums.earlierTag), Site: t.site(before), Stack: t.keepIndirect(before)}
+		}
+		tallies = append(tallies, tally)
 	}
 	return tallies
 }

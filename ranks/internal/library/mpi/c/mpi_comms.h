@@ -103,15 +103,25 @@ HOT uint64_t tally_add(struct tally *tally, int tag, int sign) {
     return ATOMIC_ADD(tally->count, one);
 }
 
+HOT void tally_move(struct tally *tally, word site, int tag) {
+    if (PEEK(tally->site) != site) {
+        STORE(tally->earlier_site, PEEK(tally->site));
+        STORE(tally->earlier_tag, PEEK(tally->tag));
+        STORE(tally->site, site);
+    }
+    STORE(tally->tag, tag);
+}
+
 HOT uint64_t ledger_add(uint16_t comm, int peer, int tag, enum direction direction, int sign,
                         word site) {
     struct tally *tally = tally_of(comm, peer, tag, direction, true);
     if (unlikely(!tally))
         return 0;
     word sender = site ^ (word)__builtin_dwarf_cfa() << 16;
-    if (direction == DIRECTION_SENT && unlikely(PEEK(tally->sender) != sender)) {
+    if (direction == DIRECTION_SENT && sign > 0 &&
+        unlikely(PEEK(tally->sender) != sender || PEEK(tally->tag) != tag)) {
         STORE(tally->sender, sender);
-        STORE(tally->site, mpi_context(site));
+        tally_move(tally, mpi_context(site), tag);
     }
     return tally_add(tally, tag, sign);
 }

@@ -163,7 +163,10 @@ struct tally {
     uint64_t sum;
     uint64_t squares;
     uint64_t site;
-    uint64_t sender; // a return address and stack pointer; the site is found again when they change
+    uint64_t sender; // a return address and stack pointer; when it or `tag` changes, so may `site`
+    uint64_t earlier_site;
+    int32_t tag; // of the latest send from `site`
+    int32_t earlier_tag;
 };
 
 enum direction { DIRECTION_SENT, DIRECTION_RECEIVED };
