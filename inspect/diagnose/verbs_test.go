@@ -36,6 +36,13 @@ func TestLostWakeups(t *testing.T) {
 
 func TestRightfulSleepersOnCQs(t *testing.T) {
 	slow := []string{"straggler suspected 0/1-2"}
+	asHelper := func(j chainJob) {
+		j.sleep("event poll arm", 1)
+		j.receive(1, 0)
+		helper := j.addThread(1)
+		j.block(helper, "epoll_wait", chainChannel)
+		helper.Library, helper.Stack, j.from(1).Type, j.from(1).PeerQPN = true, 0, "UD", 0
+	}
 	runChainCases(t, func(j chainJob) { j.sleep("event arm poll", 1, 2) }, []chainCase{
 		{"wait for a slow sender", func(chainJob) {}, slow, []string{"ibv_get_cq_event on CQ 2"}},
 		{"on a device that hides its CQs", chainJob.hideCQs, slow, nil},
@@ -45,14 +52,8 @@ func TestRightfulSleepersOnCQs(t *testing.T) {
 			j.Ranks[1].Verbs.CQs[0] = inspect.CQ{ID: 1, HasChannel: true, Channel: chainChannel, Waiting: new(2), Sleepers: j.cq(1).Sleepers}
 		}, slow, nil},
 		{"in a ring, whose arm is only inferred", func(j chainJob) { j.cq(1).FromRing, j.cq(1).Waiting = true, new(1) }, slow, nil},
-		{"as a transport's helper, while the program polls", func(j chainJob) {
-			j.sleep("event poll arm", 1)
-			j.hideCQs()
-			j.receive(1, 0)
-			helper := j.addThread(1)
-			j.block(helper, "epoll_wait", chainChannel)
-			helper.Library, helper.Stack, j.from(1).Type, j.from(1).PeerQPN = true, 0, "UD", 0
-		}, slow, nil},
+		{"as a transport's helper, while the program polls", func(j chainJob) { asHelper(j); j.hideCQs() }, slow, nil},
+		{"as that helper, beside a completion that the transport has left", func(j chainJob) { asHelper(j); j.cq(1).Waiting = new(1) }, slow, nil},
 		{"close a cycle with MPI", func(j chainJob) { j.receive(0, 2) }, []string{"deadlock proven 0-2/"}, nil},
 		{"close no cycle beside a thread at work", func(j chainJob) { j.receive(0, 2); j.addThread(1) }, []string{"straggler suspected 1/0,2"}, nil},
 	})

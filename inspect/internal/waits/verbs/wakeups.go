@@ -24,6 +24,7 @@ func (l *Links) missedCompletions(w *CQWait) []Missed {
 		case w.polls || !cq.MayMissCompletion():
 		case cq.Arms == 0 && anyArmed: // it only shares the channel, and is polled at leisure
 		case cq.SolicitedOnly && !cq.ArmedAfterLastPoll(): // the program asked to sleep through these
+		case w.isBesideEngine():
 		case cq.Waiting != nil:
 			missed = append(missed, Missed{CQ: cq})
 		case w.isBesidePoller(cq):
@@ -37,13 +38,18 @@ func (l *Links) missedCompletions(w *CQWait) []Missed {
 	return missed
 }
 
-// isBesidePoller reports whether another thread looks after the CQ, as when UCX's async thread sleeps
-// while the program's drives the progress engine.
-func (w *CQWait) isBesidePoller(cq *inspect.CQ) bool {
+// isBesideEngine reports whether the sleeper is a transport's helper, such as UCX's async thread, while
+// the program's drives the progress engine. The transport may leave an idle interface's completions lying.
+func (w *CQWait) isBesideEngine() bool {
 	r := w.rank
+	return w.Thread != &r.Threads[0] && !r.IsProgramThread(w.Thread) && slices.ContainsFunc(r.Threads, func(t inspect.Thread) bool { return t.InCall() && t.Trend.Ran })
+}
+
+// isBesidePoller reports whether another thread looks after the CQ.
+func (w *CQWait) isBesidePoller(cq *inspect.CQ) bool {
 	return slices.ContainsFunc(cq.Recent, func(op inspect.CQOperation) bool {
-		return op.Kind == inspect.CQPoll && r.Age(op.At) < min(w.Thread.Trend.InState, waits.LongCall)
-	}) || w.Thread != &r.Threads[0] && !r.IsProgramThread(w.Thread) && slices.ContainsFunc(r.Threads, func(t inspect.Thread) bool { return t.InCall() && t.Trend.Ran })
+		return op.Kind == inspect.CQPoll && w.rank.Age(op.At) < min(w.Thread.Trend.InState, waits.LongCall)
+	})
 }
 
 // unpolled holds what the peers have posted against what the rank has polled. Every rank that runs
