@@ -125,3 +125,12 @@ func TestAStallInACollectiveNamesTheRankThatHasLeftIt(t *testing.T) {
 		t.Errorf("got %s on %s:\n%s", f.Kind, f.Culprits, words(f))
 	}
 }
+
+func TestTwoRootsAreNamedBesideAThirdCall(t *testing.T) {
+	reduce := func(root int) []instruction { return []instruction{{call: "Reduce", to: []address{{peer: root}}}} }
+	barrier := []instruction{{call: "Barrier"}}
+	d := Diagnose(newMachine(reduce(0), barrier, barrier, reduce(3)).settled().snapshot())
+	if got := d.Findings[0].Summary; !strings.Contains(got, "with root 0") || !strings.Contains(got, "with root 3") || strings.Count(got, " with ") != 2 {
+		t.Error(got)
+	}
+}

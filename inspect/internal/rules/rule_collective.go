@@ -62,18 +62,13 @@ func (a *analysis) mismatchBehind(m *mpi.Matcher, c *mpi.Collective) *mpi.Collec
 }
 
 func choicesOf(c *mpi.Collective) []choice {
-	differ := func(value func(*mpi.Variant) any) bool {
-		return slices.ContainsFunc(c.Variants, func(s *mpi.Variant) bool { return value(s) != value(c.Variants[0]) })
-	}
-	calls, roots := differ(func(s *mpi.Variant) any { return s.Call }), differ(func(s *mpi.Variant) any { return s.Root })
 	var choices []choice
 	for _, s := range c.Variants {
 		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site, stack: s.Stack}
 		switch {
-		case calls:
-		case roots:
+		case slices.ContainsFunc(c.Variants, func(other *mpi.Variant) bool { return other.Call == s.Call && other.Root != s.Root }):
 			f.what = " with root " + inspect.PeerName(s.Root)
-		default:
+		case slices.ContainsFunc(c.Variants, func(other *mpi.Variant) bool { return other.Call == s.Call && other != s }):
 			f.what = fmt.Sprintf(" with %d bytes", s.Bytes)
 		}
 		choices = append(choices, f)
