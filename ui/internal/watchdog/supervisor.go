@@ -39,6 +39,7 @@ type Supervisor struct {
 
 	command   *os.Process
 	launchers map[int]*launcher // by pid; only search uses it
+	unstarted map[int]unstarted // likewise
 	followers sync.WaitGroup
 	finished  chan struct{}         // hints that a job is over, so the next may be about to start
 	failure   atomic.Pointer[error] // why the latest attempt to attach failed
@@ -115,6 +116,7 @@ func (s *Supervisor) search(ctx, searching context.Context) {
 			s.failure.Store(&err)
 		} else {
 			s.update(ctx, jobs)
+			s.watchUnstarted(searching, jobs)
 		}
 		if !warned && s.attached.Load() == 0 && time.Since(began) > longWait {
 			warned = true
