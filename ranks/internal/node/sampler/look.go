@@ -199,15 +199,18 @@ func (l *look) capture(ctx context.Context, t *surveyed) (tracer.Capture, error)
 			return capture, nil
 		}
 	}
-	const attempts = 8
-	for attempt := 1; ctx.Err() == nil; attempt++ {
+	const attempts = 32
+	for attempt, switches := 1, t.Switches; ctx.Err() == nil; attempt++ {
 		var capture tracer.Capture
 		if t.restErr == nil {
 			capture = copyResting(t.id, t.rest)
 		}
+		// A thread that naps may run during the copy, and be back at the same place after it.
+		before := switches
+		_, switches = t.id.Usage(0)
 		rest, err := t.id.Rest()
 		switch {
-		case err == nil && t.restErr == nil && (rest == t.rest || attempt > attempts):
+		case err == nil && t.restErr == nil && (rest == t.rest && switches == before || attempt > attempts):
 			return capture, nil
 		case errors.Is(err, task.ErrRunning) && (t.restErr != nil || attempt > attempts):
 			t.restErr = err

@@ -38,6 +38,17 @@ func TestSleepersGetWholeStacksWithoutBeingStopped(t *testing.T) {
 	})
 }
 
+func TestAThreadThatRunsBetweenTwoNapsHasWholeStacks(t *testing.T) {
+	t.Setenv("MPISTUCK_PERF", "")
+	s := start(t, build(t, "naps.c", "-O2"))
+	for i := range 500 {
+		p := s.sample()
+		if names := functions(mainStack(p)); len(names) > 0 && !slices.Contains(names, "main") {
+			t.Fatalf("sample %d has the stack %q", i, names)
+		}
+	}
+}
+
 func TestOtherWaysOfLinking(t *testing.T) {
 	for _, flags := range []string{"-static", "-no-pie", "-gdwarf-4", "-gz", "-fno-asynchronous-unwind-tables", "-O2 -flto", "-fno-plt"} {
 		t.Run(flags, func(t *testing.T) {
