@@ -103,7 +103,7 @@ func (s Stack) outermostCall() (name string, caller int) {
 func (s Stack) callback(caller int) int {
 	for i := caller - 2; i >= 0; i-- {
 		switch f := s.Frames[i]; {
-		case f.Function == "<signal handler called>" || f.isEventLoop():
+		case f.Function == "<signal handler called>" || f.isEventLoop() && !slices.ContainsFunc(s.Frames[:i], Frame.runsOperators):
 			return -1
 		case f.Origin() != ProgramCode || f.Library == "" || f.Library == s.Frames[caller-1].Library:
 		case !strings.Contains(f.Library, ".so") || slices.ContainsFunc(s.Frames[caller:], func(outer Frame) bool { return outer.Library == f.Library }):
@@ -115,6 +115,9 @@ func (s Stack) callback(caller int) int {
 	}
 	return -1
 }
+
+// runsOperators knows Open MPI's non-blocking collectives, which reduce from inside the progress engine.
+func (f Frame) runsOperators() bool { return f.Function == "ompi_coll_libnbc_progress" }
 
 func (f Frame) isEventLoop() bool {
 	switch f.Function {

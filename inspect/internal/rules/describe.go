@@ -70,6 +70,36 @@ func (a *analysis) groups(ranks inspect.RankSet) []inspect.Group {
 	return groups
 }
 
+// placeOf says where some ranks are, such as " in MPI_Recv at a.c:9", as far as that holds for all of them.
+func (a *analysis) placeOf(ranks inspect.RankSet, thread func(*waits.Rank) *inspect.Thread) string {
+	var shared *inspect.Position
+	for r := range a.Among(ranks) {
+		switch p := r.Place(thread(r)); {
+		case shared == nil:
+			shared = new(*p)
+		case p.Call != shared.Call:
+			return ""
+		case p.Site.Line != shared.Site.Line || p.Site.File != shared.Site.File || p.Site.Line == 0 && p.Site != shared.Site:
+			shared.Site = inspect.Frame{}
+		}
+	}
+	if shared == nil || shared.Call == "" {
+		return ""
+	}
+	return " in " + shared.Call + words.At(shared.Site)
+}
+
+// coverAll reports whether the sites have every one of the ranks. A rank's call can have no known line.
+func coverAll(sites []inspect.Site, ranks inspect.RankSet) bool {
+	covered := 0
+	for _, site := range sites {
+		covered += site.Ranks.Len()
+	}
+	return covered == ranks.Len()
+}
+
+func waitingThread(r *waits.Rank) *inspect.Thread { return r.Waits[0].Waiter.Thread }
+
 func (a *analysis) sites(ranks inspect.RankSet) []inspect.Site {
 	var sites []inspect.Site
 	for _, group := range a.groups(ranks) {

@@ -34,7 +34,7 @@ func (a *analysis) originOf(f *finding) *inspect.OwnLine {
 		ranks := site.Ranks.Intersect(f.Culprits)
 		for r := range a.Among(ranks) {
 			for i := range r.Threads {
-				if t := &r.Threads[i]; r.Where(t).Site == site.Frame {
+				if t := &r.Threads[i]; r.Where(t).Site == site.Frame && site.Frame != (inspect.Frame{}) {
 					return originAt(ranks, r, t)
 				}
 			}

@@ -23,6 +23,10 @@ type choice struct {
 	like  string // the same, in words that fit every part of a split communicator
 	site  inspect.Frame
 	stack inspect.StackID // from which it was called, if the probe has kept that
+	// elsewhere says that site is only that of the most of them.
+	elsewhere bool
+	// counted is the calling context under which the probe counts it, for a choice in a cycle.
+	counted inspect.StackID
 }
 
 // collectiveMismatches finds ranks that disagree about which collective comes next.
@@ -64,7 +68,7 @@ func (a *analysis) mismatchBehind(m *mpi.Matcher, c *mpi.Collective) *mpi.Collec
 func choicesOf(c *mpi.Collective) []choice {
 	var choices []choice
 	for _, s := range c.Variants {
-		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site, stack: s.Stack}
+		f := choice{ranks: inspect.NewRankSet(s.Ranks...), call: s.Call, site: s.Site, stack: s.Stack, elsewhere: s.Elsewhere}
 		switch {
 		case slices.ContainsFunc(c.Variants, func(other *mpi.Variant) bool { return other.Call == s.Call && other.Root != s.Root }):
 			f.what = " with root " + inspect.PeerName(s.Root)
@@ -126,6 +130,9 @@ func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
 
 func (a *analysis) choiceAt(c *mpi.Collective, request *inspect.Request) choice {
 	f := choice{ranks: inspect.NewRankSet(c.Waiters...), call: request.Call, site: request.Site}
+	if len(c.Variants) == 1 {
+		f.counted = c.Variants[0].Stack
+	}
 	if comm := a.Comms[c.Comm]; comm.Origin != f.call || comm.Site != f.site { // or the call is still making it
 		f.what, f.like = " on "+a.CommName(c.Comm), " on "+comm.Name
 		if comm.Name == "" {
@@ -208,8 +215,11 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 	}
 	slices.SortStableFunc(choices, compare)
 	blamed := choices
-	if last := len(choices) - 1; compare(choices[last], choices[last-1]) > 0 {
+	if last := len(choices) - 1; compare(choices[last], choices[last-1]) > 0 && !a.mayHaveSkipped(choices[last], choices[last-1]) {
 		blamed = choices[:last]
+		if astray := slices.DeleteFunc(slices.Clone(blamed), func(c choice) bool { return a.isOnTheWay(c, choices[last]) }); len(astray) > 0 {
+			blamed = astray
+		}
 	}
 	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Advice: collectiveAdvice}, affected: affected}
 	for _, side := range blamed {
@@ -217,13 +227,16 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 	}
 	f.Culprits = f.Culprits.Union(nil)
 	f.describe = func(f *finding) {
-		shown := slices.Clone(choices[:min(len(choices)-1, mostLines)])
+		shown := slices.Clone(blamed[:min(len(blamed), len(choices)-1, mostLines)])
 		var clauses []string
 		var sides []choice
 		for _, side := range append(shown, choices[len(choices)-1]) {
 			var under string
-			if r := a.At(side.ranks[0].First); r.Position().Call == side.call && (side.stack == 0 || side.site.Line == 0) {
-				side.site, side.stack = r.Position().Site, r.Lead().Stack
+			if side.stack == 0 || side.site.Line == 0 {
+				a.locate(&side)
+			}
+			if side.elsewhere {
+				side.what = " or another line" + side.what
 			}
 			if _, api := a.Stacks[side.stack].OwnCall(); api != "" && api != side.call {
 				under = " under " + api
@@ -243,6 +256,15 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 		a.describeWaits(f, f.affected)
 	}
 	return f
+}
+
+// locate takes a choice's line from the stacks of the ranks that are still in its call.
+func (a *analysis) locate(c *choice) {
+	places := slices.DeleteFunc(a.sites(c.ranks), func(s inspect.Site) bool { return s.Call != c.call })
+	if len(places) > 0 {
+		r := a.At(slices.MaxFunc(places, func(x, y inspect.Site) int { return x.Ranks.Len() - y.Ranks.Len() }).Ranks[0].First)
+		c.site, c.stack, c.elsewhere = r.Position().Site, r.Lead().Stack, len(places) > 1
+	}
 }
 
 // originOfMismatch is the minority's call, unless they have gone past the majority's without making it.

@@ -8,6 +8,7 @@ import (
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/mpi"
 	"mpistuck/internal/words"
 )
 
@@ -18,9 +19,11 @@ func deadlocks(a *analysis) {
 		f := finding{Finding: inspect.Finding{Kind: inspect.Deadlock, Culprits: cycle}, affected: cycle}
 		f.describe = func(f *finding) {
 			f.Summary = words.Capital(words.Subject(cycle, "waits for itself", "wait for each other"))
-			if sites := a.sites(cycle); len(sites) == 1 {
+			switch sites := a.sites(cycle); {
+			case !coverAll(sites, cycle):
+			case len(sites) == 1:
 				f.Summary += " in " + sites[0].Call + words.At(sites[0].Frame)
-			} else if len(sites) == 2 {
+			case len(sites) == 2:
 				f.Summary += fmt.Sprintf(", in %s%s and %s%s", sites[0].Call, words.At(sites[0].Frame), sites[1].Call, words.At(sites[1].Frame))
 			}
 			f.Summary += "."
@@ -42,11 +45,29 @@ func deadlocks(a *analysis) {
 				}
 			}
 			a.describeAstray(f, cycle)
+			a.describeOtherSource(f, cycle)
 			a.describeWaits(f, cycle)
 		}
 		found = append(found, f)
 	}
 	a.report(found...)
+}
+
+// describeOtherSource points out a message that a receive would take, were its source another.
+func (a *analysis) describeOtherSource(f *finding, cycle inspect.RankSet) {
+	for r := range a.Among(cycle) {
+		for _, c := range callsOf(r) {
+			for _, b := range c.Inbox(r.Number).Backlogs {
+				if b.Count > b.Takers && !c.IsRoutine(r.Number, b.Envelope) && slices.ContainsFunc(c.Blockers, func(n mpi.Need) bool {
+					q := n.Request
+					return q != nil && q.Op == inspect.Recv && q.Comm == b.Comm && q.Tag == b.Tag && q.Peer != b.From && !c.IsRoutine(r.Number, mpi.PatternOf(q))
+				}) {
+					f.show(r.Number, inspect.MPILayer, 0, "Rank %d has a message with tag %d waiting, but from rank %d, which its receive does not name.", r.Number, b.Tag, b.From)
+					return
+				}
+			}
+		}
+	}
 }
 
 // oddOneOut is the line of those in a cycle that have the least company in the job, if some have.
@@ -105,6 +126,8 @@ func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
 		}
 	}
 	switch {
+	case cycle.Len() == 1 && (ops[inspect.Recv] || ops[inspect.Probe] || ops[inspect.Send]):
+		return "Check the peer, which counts within its communicator, and the bounds of the loop that gives it. To send to itself, a rank needs MPI_Sendrecv or a non-blocking call."
 	case len(ops) == 0:
 		return "Every rank waits for a message before it sends its own. Let one of them send first."
 	case ops[inspect.WindowLock]:
@@ -114,7 +137,9 @@ func (a *analysis) deadlockAdvice(cycle inspect.RankSet) string {
 	case ops[inspect.Collective]:
 		return "Finish the point-to-point exchange on both sides before either enters the collective. Check that all ranks make the same number of exchanges."
 	case ops[inspect.Send] && len(ops) == 1:
-		return "Every rank sends before it receives, which works only while MPI buffers the message. Use MPI_Sendrecv, or post the receives first with MPI_Irecv."
+		return "Every rank sends before it receives, which works only while MPI buffers the message, and never for a synchronous send. Use MPI_Sendrecv, or post the receives first with MPI_Irecv."
+	case ops[inspect.Send]:
+		return "Some ranks wait to send, and others to receive something else. Compare the order, peers and tags of the calls on both sides."
 	}
 	return "Every rank waits for a message before it sends its own. Use MPI_Sendrecv or non-blocking calls, or let one rank send first."
 }

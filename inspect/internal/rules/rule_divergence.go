@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"mpistuck/inspect"
@@ -140,7 +141,7 @@ func (a *analysis) divergenceOn(comm inspect.CommID, groups []*alike) (finding, 
 		f.Culprits = all
 	}
 	f.describe = func(f *finding) {
-		stack := a.apart(cmp.Or(own.Stack, others.Stack), example, groups[0])
+		stack := a.apart(cmp.Or(own.Stack, others.Stack), slices.Concat(slices.Collect(maps.Values(example.Callers)), slices.Collect(maps.Values(groups[0].Callers))))
 		a.describeParting(f, comm, first, stack, parted, rest, own, others)
 	}
 	return f, true
@@ -148,17 +149,15 @@ func (a *analysis) divergenceOn(comm inspect.CommID, groups []*alike) (finding, 
 
 // apart returns a stack in which the user's innermost frames are taken for a library's, as far as other
 // callers share them. The line to open is then the call of a common helper, and not the helper's own.
-func (a *analysis) apart(id inspect.StackID, groups ...*alike) inspect.Stack {
+func (a *analysis) apart(id inspect.StackID, callers []inspect.Caller) inspect.Stack {
 	own, shared := ownFrames(a.Stacks[id]), 0
-	for _, g := range groups {
-		for _, c := range g.Callers {
-			other, same := ownFrames(a.Stacks[c.Stack]), 0
-			for same < min(len(own), len(other)) && own[same] == other[same] {
-				same++
-			}
-			if same < len(own) {
-				shared = max(shared, same)
-			}
+	for _, c := range callers {
+		other, same := ownFrames(a.Stacks[c.Stack]), 0
+		for same < min(len(own), len(other)) && own[same] == other[same] {
+			same++
+		}
+		if same < len(own) {
+			shared = max(shared, same)
 		}
 	}
 	frames := slices.Clone(a.Stacks[id].Frames)

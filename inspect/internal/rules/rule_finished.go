@@ -47,18 +47,26 @@ func finishedPeers(a *analysis) {
 	}
 	f.describe = func(f *finding) {
 		first := a.At(culprits[0].First)
-		state := words.Agree(culprits, "is", "are") + " in MPI_Finalize" + words.At(first.Position().Site)
+		places := a.sites(culprits)
+		slices.SortStableFunc(places, func(x, y inspect.Site) int { return x.Ranks.Len() - y.Ranks.Len() }) // an early exit is the rarer line
+		state := words.Agree(culprits, "is", "are") + " in MPI_Finalize"
+		oneLine := len(places) == 1 && coverAll(places, culprits)
+		if oneLine {
+			state += words.At(places[0].Frame)
+		}
 		switch {
+		case slices.ContainsFunc(slices.Collect(a.Among(culprits)), func(r *waits.Rank) bool { return r.Dead() != first.Dead() || r.Phase != first.Phase }):
+			state = "have called MPI_Finalize"
 		case first.Dead():
 			state = words.Agree(culprits, "has", "have") + " exited"
 		case first.Phase == inspect.Finalized:
 			state = words.Agree(culprits, "is", "are") + " past MPI_Finalize"
 		}
-		waiter := a.At(f.affected[0].First)
-		position := waiter.Where(waiter.Waits[0].Waiter.Thread)
-		f.Summary = fmt.Sprintf("%s %s, while %s for %s in %s%s.", words.Capital(culprits.Phrase()), state,
-			words.Subject(f.affected, "still waits", "still wait"), words.Agree(culprits, "it", "them"), position.Call, words.At(position.Site))
-		f.Sites = append(a.sites(culprits), a.sites(f.affected)...)
+		f.Summary = fmt.Sprintf("%s %s, while %s for %s%s.", words.Capital(culprits.Phrase()), state,
+			words.Subject(f.affected, "still waits", "still wait"), words.Agree(culprits, "it", "them"), a.placeOf(f.affected, waitingThread))
+		if f.Sites = append(places, a.sites(f.affected)...); len(places) > 0 && !oneLine {
+			a.describeGroups(f, culprits)
+		}
 		f.Advice = finishedAdvice
 		if len(raised) > 0 {
 			a.describeException(f, raised)
@@ -83,9 +91,11 @@ func (a *analysis) onlyInCollectives(ranks inspect.RankSet) bool {
 func (a *analysis) loneCollective(few, finished inspect.RankSet) finding {
 	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Culprits: few, Advice: collectiveAdvice}, affected: few}
 	f.describe = func(f *finding) {
-		first := a.At(few[0].First)
-		f.Summary = fmt.Sprintf("%s %s, while %s finished without that call.", words.Capital(words.Subject(few, "is", "are")),
-			waits.Whereabouts(first.Position(), first.Lead()), words.Subject(finished, "has", "have"))
+		first, where := a.At(few[0].First), "in collectives"
+		if len(a.groups(few)) == 1 {
+			where = waits.Whereabouts(first.Position(), first.Lead())
+		}
+		f.Summary = fmt.Sprintf("%s %s, while %s finished without that call.", words.Capital(words.Subject(few, "is", "are")), where, words.Subject(finished, "has", "have"))
 		f.Sites = append(a.sites(few), a.sites(finished)...)
 		a.describeWaits(f, few)
 		a.describeGroups(f, finished)

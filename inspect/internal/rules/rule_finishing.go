@@ -51,9 +51,12 @@ func finishingPeers(a *analysis) {
 	}
 	f := finding{Finding: inspect.Finding{Kind: inspect.PeerFinished, Culprits: culprits}, affected: waiters}
 	f.describe = func(f *finding) {
-		first, waiter := a.At(culprits[0].First).Position(), a.At(waiters[0].First).Position()
-		f.Summary = fmt.Sprintf("%s in MPI_Finalize%s, while %s for %s in %s%s.", words.Capital(words.Subject(culprits, "is", "are")), words.At(first.Site),
-			words.Subject(waiters, "still waits", "still wait"), words.Agree(culprits, "it", "them"), waiter.Call, words.At(waiter.Site))
+		line := ""
+		if places := a.sites(culprits); len(places) == 1 && coverAll(places, culprits) {
+			line = words.At(places[0].Frame)
+		}
+		f.Summary = fmt.Sprintf("%s in MPI_Finalize%s, while %s for %s%s.", words.Capital(words.Subject(culprits, "is", "are")), line,
+			words.Subject(waiters, "still waits", "still wait"), words.Agree(culprits, "it", "them"), a.placeOf(waiters, (*waits.Rank).Lead))
 		f.Sites, f.Advice = append(a.sites(culprits), a.sites(waiters)...), finishedAdvice
 		f.show(culprits[0].First, inspect.StackLayer, uint64(a.At(culprits[0].First).Lead().TID),
 			"A profiler wraps MPI_Finalize, and waits there for the other ranks with calls of its own.")

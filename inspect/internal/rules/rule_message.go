@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"mpistuck/inspect"
@@ -29,15 +30,31 @@ func (a *analysis) strayFor(c *mpi.Call) (*inspect.Request, *mpi.Backlog) {
 		if n.Request == nil || n.Request.Op != inspect.Recv && n.Request.Op != inspect.Probe {
 			continue
 		}
+		var nearest *mpi.Backlog
 		box := c.Inbox(c.Rank.Number)
 		for i := range box.Backlogs {
 			b := &box.Backlogs[i]
-			if b.Count > b.Takers && n.On.Ranks.Contains(b.From) && a.Comms[b.Comm].Kind != inspect.Window && a.isStray(c, n.Request, b) {
-				return n.Request, b
+			if b.Count > b.Takers && n.On.Ranks.Contains(b.From) && a.Comms[b.Comm].Kind != inspect.Window &&
+				(nearest == nil || distance(n.Request, b) < distance(n.Request, nearest)) && a.isStray(c, n.Request, b) {
+				nearest = b
 			}
+		}
+		if nearest != nil {
+			return n.Request, nearest
 		}
 	}
 	return nil, nil
+}
+
+// distance says how unlike the wanted message another is. Of a run of tags, the nearest began the fault.
+func distance(wanted *inspect.Request, b *mpi.Backlog) int {
+	switch {
+	case b.Tag == mpi.UnreadTag:
+		return math.MaxInt
+	case b.Comm != wanted.Comm && b.Tag != wanted.Tag:
+		return math.MaxInt - 1
+	}
+	return max(b.Tag-wanted.Tag, wanted.Tag-b.Tag)
 }
 
 // isStray tells a wrong envelope from a message that is merely early.
@@ -89,13 +106,36 @@ func (a *analysis) messageMismatch(c *mpi.Call, wanted *inspect.Request, stray *
 		f.Summary = fmt.Sprintf("Rank %d waits%s for %s, but rank %d sent %s%s.", receiver, words.At(site), want, stray.From, got, words.At(stray.Site))
 		a.describeWaits(f, inspect.NewRankSet(receiver))
 		f.show(stray.From, inspect.MPILayer, 0, "Rank %d has sent it %s with %s that no receive matches.", stray.From, words.Plural(stray.Count-stray.Takers, "message"), got)
-		if sender := inspect.NewRankSet(stray.From); awaitsCancelled(a.At(stray.From)) {
-			a.describeWaits(f, sender)
-		} else {
-			a.describeGroups(f, sender)
+		if more := unmatchedFrom(c.Inbox(receiver), stray.From) - (stray.Count - stray.Takers); more > 0 {
+			f.say("It has sent %d more that none matches, with other tags or communicators.", more)
+		}
+		switch sender := a.At(stray.From); {
+		case sender.Cycle != 0 && sender.Cycle == c.Rank.Cycle && sender != c.Rank && awaitsOnlyMessages(sender):
+			a.describeWaits(f, sender.Party.Ranks)
+			f.Advice += " If that message is meant for a later receive, the fault is that the ranks wait for each other: let one of them send first."
+		case awaitsCancelled(sender):
+			a.describeWaits(f, sender.Party.Ranks)
+		default:
+			a.describeGroups(f, sender.Party.Ranks)
 		}
 	}
 	return f
+}
+
+func unmatchedFrom(box *mpi.Inbox, sender int) (count int) {
+	for _, b := range box.Backlogs {
+		if b.From == sender {
+			count += max(0, b.Count-b.Takers)
+		}
+	}
+	return count
+}
+
+func awaitsOnlyMessages(r *waits.Rank) bool {
+	needs := slices.Collect(blockersOf(r))
+	return len(needs) > 0 && !slices.ContainsFunc(needs, func(n mpi.Need) bool {
+		return n.Request == nil || n.Request.Op != inspect.Recv && n.Request.Op != inspect.Probe
+	})
 }
 
 func awaitsCancelled(r *waits.Rank) bool {

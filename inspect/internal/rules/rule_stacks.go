@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waits"
@@ -16,7 +17,13 @@ func mismatchesOnStacks(a *analysis) {
 	var found []finding
 	for _, c := range a.collectives() {
 		if choices := a.seenChoices(c); len(choices) > 1 {
-			found = append(found, a.mismatch(choices, c.Inside.Ranks, nil))
+			f := a.mismatch(choices, c.Inside.Ranks, nil)
+			describe := f.describe
+			f.describe = func(f *finding) {
+				describe(f)
+				describeEarlyLeave(f, c)
+			}
+			found = append(found, f)
 		}
 	}
 	for _, cycle := range a.Cycles {
@@ -25,6 +32,16 @@ func mismatchesOnStacks(a *analysis) {
 		}
 	}
 	a.report(found...)
+}
+
+// describeEarlyLeave warns that a lone root may be right, since stacks do not show what the others called before.
+func describeEarlyLeave(f *finding, c *mpi.Collective) {
+	for _, v := range c.Variants {
+		gathers := v.Call == "MPI_Reduce" || strings.HasPrefix(v.Call, "MPI_Gather")
+		if gathers && len(v.Ranks) == 1 && v.Root == v.Ranks[0] && f.Culprits.Len() == 1 && f.Culprits.Contains(v.Root) {
+			f.say("The others may have been through %s, which only its root must wait in. Then one of them left it out, or gave another root. The probe would tell.", v.Call)
+		}
+	}
 }
 
 // seenChoices returns the variants of an uncounted collective, unless one only waits for a rank that is late.

@@ -33,6 +33,7 @@ var rules = []func(*analysis){
 	worldMismatches,
 	finishingPeers,
 	divergences,
+	skippedCollectives,
 	mismatchesOnStacks,
 	collectiveMismatches,
 	messageMismatches,

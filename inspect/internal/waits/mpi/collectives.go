@@ -45,10 +45,28 @@ func signatureOf(call string, root int, bytes int64) Signature {
 type Variant struct {
 	Signature
 	Ranks []int
-	Site  inspect.Frame // of the first of them
+	Site  inspect.Frame // of the most of them
 	Stack inspect.StackID
+	// Elsewhere says that some came from another line, as a root and its workers may.
+	Elsewhere bool
+
+	lead int // of Site over all other lines
 	// The members that did not, as a whole and as alternatives.
 	allOthers, anyOther *waitgraph.Party
+}
+
+// add keeps the line that has a majority, if one has, by Boyer and Moore's vote.
+func (v *Variant) add(rank int, site inspect.Frame, stack inspect.StackID) {
+	same := site.Line == v.Site.Line && site.File == v.Site.File
+	v.Elsewhere = v.Elsewhere || !same && len(v.Ranks) > 0
+	switch v.Ranks = append(v.Ranks, rank); {
+	case v.lead == 0:
+		v.Site, v.Stack, v.lead = site, stack, 1
+	case same:
+		v.lead++
+	default:
+		v.lead--
+	}
 }
 
 func (m *Matcher) collective(key collectiveKey) *Collective {
@@ -78,10 +96,10 @@ func (m *Matcher) collective(key collectiveKey) *Collective {
 			call := state.Recent[len(state.Recent)-1-int(back)]
 			s := signatureOf(call.Call, call.Root, call.Bytes)
 			if variants[s] == nil {
-				variants[s] = &Variant{Signature: s, Site: call.Site, Stack: call.Stack}
+				variants[s] = &Variant{Signature: s}
 				c.Variants = append(c.Variants, variants[s])
 			}
-			variants[s].Ranks = append(variants[s].Ranks, member)
+			variants[s].add(member, call.Site, call.Stack)
 		}
 	}
 	c.Absent, c.Inside, c.away = inspect.NewRankSet(absent...), m.job.AllOf(inspect.NewRankSet(inside...)), inspect.NewRankSet(away...)

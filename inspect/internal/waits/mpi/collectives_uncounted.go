@@ -51,8 +51,8 @@ func (m *Matcher) gatherUncounted() {
 	m.eachUncounted(func(rank int, q *inspect.Request) {
 		key := collectiveKey{Comm: q.Comm}
 		c := cmp.Or(m.collectives[key], &Collective{collectiveKey: key})
-		own := c.seenVariant(q)
-		m.collectives[key], c.Waiters, own.Ranks = c, append(c.Waiters, rank), append(own.Ranks, rank)
+		c.seenVariant(q).add(rank, q.Site, 0)
+		m.collectives[key], c.Waiters = c, append(c.Waiters, rank)
 		c.partners = append(c.partners, m.details[q].Partners...)
 	})
 	for _, c := range m.collectives {
@@ -89,6 +89,12 @@ func (s Signature) CanLeaveEarly() bool {
 func (m *Matcher) needOfUncounted(q *inspect.Request) Need {
 	c := m.collectives[collectiveKey{Comm: q.Comm}]
 	own := c.seenVariant(q)
+	// Each rank has neighbours of its own.
+	if len(c.Variants) == 1 && strings.HasPrefix(own.Call, "MPI_Neighbor_") {
+		if late := m.details[q].Partners.Union(nil).Intersect(c.Absent); len(late) > 0 {
+			return Need{State: Firm, On: m.job.AllOf(late), Collective: c}
+		}
+	}
 	if own.allOthers == nil {
 		own.allOthers = m.awaitedBy(c, own)
 	}

@@ -2,6 +2,7 @@ package system
 
 import (
 	"cmp"
+	"fmt"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waitgraph"
@@ -55,7 +56,11 @@ func (c Cause) wait(r *waits.Rank, t *inspect.Thread, on *waitgraph.Party) *wait
 	}
 	c.label = cmp.Or(call, "a wait") + words.At(r.Where(t).Site)
 	w := &waitgraph.Wait{Reason: c, Call: call, On: []*waitgraph.Party{on}, Strength: waitgraph.Likely, Age: t.Trend.InState, Local: len(on.Ranks) == 0 || r.Where(t).Call != ""}
-	w.Weaken(waitgraph.Likely, "rank %d %s, and may go on", r.Number, r.Doing(t))
+	who := fmt.Sprint("rank ", r.Number)
+	if t != &r.Threads[0] {
+		who = fmt.Sprintf("thread %d of %s", t.TID, who)
+	}
+	w.Weaken(waitgraph.Likely, "%s %s, and may go on", who, r.Doing(t))
 	return w
 }
 

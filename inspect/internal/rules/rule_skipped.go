@@ -1,0 +1,144 @@
+package rules
+
+import (
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"mpistuck/inspect"
+	"mpistuck/inspect/internal/divergence"
+	"mpistuck/inspect/internal/waits"
+	"mpistuck/inspect/internal/waits/mpi"
+	"mpistuck/internal/words"
+)
+
+// skippedCollectives finds ranks that left out a collective on a part of the job, such as a row. Within
+// the part that looks the same as an extra call by the others, so the ranks of the other parts decide.
+func skippedCollectives(a *analysis) {
+	var found []finding
+	var all *paths
+	for _, c := range a.collectives() {
+		members := a.Comms[c.Comm].Members
+		if c.Ordinal == 0 || len(c.Absent) == 0 || len(c.Variants) != 1 || members.Len() == a.Size() || !a.One(c.Waiters[0]).Doomed() {
+			continue
+		}
+		if all == nil {
+			all = a.pathsOfAll()
+		}
+		if skippers, witnesses := all.whoSkipped(c); len(skippers) > 0 {
+			found = append(found, a.skipped(c, skippers, witnesses))
+		}
+	}
+	a.report(found...)
+}
+
+// path is how a rank came to the call that it is doomed in.
+type path struct {
+	at divergence.Place
+	// calls sums a hash of the place of each of its collectives, on whichever communicator.
+	calls uint64
+}
+
+type paths struct {
+	*analysis
+	seed   maphash.Seed
+	own    map[inspect.StackID]inspect.StackID
+	byRank map[int]path
+	takers map[path]inspect.RankSet
+}
+
+func (a *analysis) pathsOfAll() *paths {
+	p := &paths{a, maphash.MakeSeed(), map[inspect.StackID]inspect.StackID{}, map[int]path{}, map[path]inspect.RankSet{}}
+	for r := range a.Seen() {
+		if !r.HasLedger() || !r.Party.Doomed() || !inBlockingCollective(r) {
+			continue
+		}
+		taken := path{at: p.place(r.Lead().Stack, r.Position().Call)}
+		for _, c := range callersOf(r) {
+			taken.calls += c.Count * p.hash(c.Stack, c.Call)
+		}
+		p.byRank[r.Number], p.takers[taken] = taken, waits.Extend(p.takers[taken], r.Number)
+	}
+	return p
+}
+
+// inBlockingCollective reports whether the rank's counts tell which round of a loop it is in. At any
+// other call, one with a collective fewer may only be a round behind.
+func inBlockingCollective(r *waits.Rank) bool {
+	needs := slices.Collect(blockersOf(r))
+	return len(needs) == 1 && needs[0].Collective != nil && needs[0].Request != nil && needs[0].Request.Call == r.Position().Call
+}
+
+func callersOf(r *waits.Rank) (callers []inspect.Caller) {
+	for i := 0; r.HasLedger() && i < len(r.MPI.Comms); i++ {
+		callers = append(callers, r.MPI.Comms[i].Callers...)
+	}
+	return callers
+}
+
+func (p *paths) place(stack inspect.StackID, call string) divergence.Place {
+	if _, known := p.own[stack]; !known {
+		p.own[stack] = p.ownPart(stack)
+	}
+	return divergence.Place{Frames: p.own[stack], Call: call}
+}
+
+func (p *paths) hash(stack inspect.StackID, call string) uint64 {
+	return maphash.Comparable(p.seed, p.place(stack, call))
+}
+
+// whoSkipped returns the absent members that have witnesses: more ranks came to the same call with the
+// same collectives and this one besides, than without it.
+func (p *paths) whoSkipped(c *mpi.Collective) (skippers, witnesses inspect.RankSet) {
+	call := p.hash(c.Variants[0].Stack, c.Variants[0].Call)
+	decided := map[path]bool{}
+	for rank := range c.Absent.All() {
+		taken, known := p.byRank[rank]
+		if !known || decided[taken] {
+			continue
+		}
+		decided[taken] = true
+		with, without := p.takers[path{taken.at, taken.calls + call}], p.takers[taken]
+		if absent := without.Intersect(c.Absent); with.Len() > without.Len()-absent.Len() {
+			skippers, witnesses = skippers.Union(absent), with
+		}
+	}
+	return skippers, witnesses
+}
+
+func (a *analysis) skipped(c *mpi.Collective, skippers, witnesses inspect.RankSet) finding {
+	waiters, v := inspect.NewRankSet(c.Waiters...), c.Variants[0]
+	f := finding{Finding: inspect.Finding{Kind: inspect.CollectiveMismatch, Culprits: skippers, Advice: collectiveAdvice}, affected: waiters}
+	f.describe = func(f *finding) {
+		stack, call := a.apart(v.Stack, callersOf(a.At(c.Waiters[0]))), v.Call
+		_, site := stack.MPICall()
+		if f.Origin = originOn(skippers, stack, site, call); f.Origin != nil {
+			f.Origin.Skipped, call = true, f.Origin.API
+		}
+		f.Summary = fmt.Sprintf("%s come to a later call without calling %s%s on %s, in which %s.", words.Capital(words.Subject(skippers, "has", "have")),
+			call, words.At(site), a.CommName(c.Comm), words.Subject(waiters, "waits", "wait"))
+		f.Sites = append([]inspect.Site{{Ranks: waiters, Call: v.Call, Frame: site}}, a.sites(skippers)...)
+		f.show(witnesses[0].First, inspect.MPILayer, 0, "%s came to that later call with the same collectives, and this one besides.", words.Capital(witnesses.Phrase()))
+		a.describeWaits(f, skippers.Union(waiters))
+	}
+	return f
+}
+
+// mayHaveSkipped reports whether as many ranks are past a call as wait in it, and no counts tell whose fault that is.
+func (a *analysis) mayHaveSkipped(later, earlier choice) bool {
+	x, y := a.At(earlier.ranks[0].First), a.At(later.ranks[0].First)
+	return later.ranks.Len() == earlier.ranks.Len() && !x.Probed && precedes(x.Stack(x.Lead()), y.Stack(y.Lead()))
+}
+
+// isOnTheWay reports whether the majority has made a choice's call as often, so that it is only held up.
+func (a *analysis) isOnTheWay(c, majority choice) bool {
+	count := func(of choice) (sum uint64) {
+		for _, caller := range callersOf(a.At(of.ranks[0].First)) {
+			if caller.Stack == c.counted {
+				sum += caller.Count
+			}
+		}
+		return sum
+	}
+	return c.counted != 0 && count(c) > 0 && count(majority) == count(c)
+}
