@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -130,6 +131,9 @@ func (a *analysis) describeAstray(f *finding, ranks inspect.RankSet) {
 				if to, b := a.astray(c.Matcher, mpi.PatternOf(n.Request)); b != nil {
 					f.show(b.From, inspect.MPILayer, 0, "Rank %d awaits tag %d from rank %d, which sent that tag%s to rank %d, where no receive matches it.",
 						r.Number, b.Tag, b.From, words.At(b.Site), to)
+					if c.IsRoutine(r.Number, b.Envelope) && f.Cause == nil { // that receive has been right before
+						f.Origin = cmp.Or(originOn(inspect.NewRankSet(b.From), a.Stacks[b.Stack], b.Site, ""), f.Origin)
+					}
 					f.Advice = "First check that send's destination and that receive's source, which count within their communicator. " + f.Advice
 					return
 				}

@@ -27,8 +27,10 @@ func (a *analysis) edges() []inspect.Wait {
 
 // bundle is the edges that have one label.
 type bundle struct {
-	what    string
-	either  bool
+	what   string
+	either bool
+	// counted says that it is a collective's. A proof lets any member free it, but a reader need not.
+	counted bool
 	parties []*waitgraph.Party // beyond mostPeers, single ranks are left out
 	from    map[*waitgraph.Party]inspect.RankSet
 	// All its waiters, and the ranks of all their parties.
@@ -48,7 +50,8 @@ func (a *analysis) bundleEdges(ranks inspect.RankSet) []inspect.Wait {
 	for r := range a.Among(ranks) {
 		for _, w := range r.Waits {
 			either := w.Any
-			if c, is := w.Reason.(*mpi.Call); is { // the graph has "any" also for sends of which some may be done
+			c, inMPI := w.Reason.(*mpi.Call)
+			if inMPI { // the graph has "any" also for sends of which some may be done
 				either = c.Any
 			}
 			for i, p := range w.On {
@@ -56,6 +59,7 @@ func (a *analysis) bundleEdges(ranks inspect.RankSet) []inspect.Wait {
 				b := byLabel[label]
 				if b == nil {
 					b = &bundle{what: label, either: either && len(w.On) > 1, from: map[*waitgraph.Party]inspect.RankSet{}}
+					b.counted = inMPI && c.Shown[i].Collective != nil && c.Shown[i].Collective.Ordinal > 0 && c.Shown[i].State != mpi.Matched
 					bundles, byLabel[label] = append(bundles, b), b
 				}
 				b.add(r.Number, p)
@@ -95,7 +99,7 @@ func (b *bundle) edges() []inspect.Wait {
 		if others := e.To.Without(e.From); len(others) > 0 && e.From.Len() == 1 {
 			e.To = others
 		}
-		e.Any = b.either || t.Any && e.To.Len() > 1
+		e.Any = b.either || t.Any && e.To.Len() > 1 && !b.counted
 		edges = append(edges, e)
 	}
 	return edges

@@ -214,6 +214,12 @@ func (a *analysis) mismatch(choices []choice, affected inspect.RankSet, disputed
 		return x.ranks.Len() - y.ranks.Len()
 	}
 	slices.SortStableFunc(choices, compare)
+	// On a tie of several, the earliest line holds up the rest.
+	for i := 1; len(choices) > 2 && i < min(len(choices), mostLines) && compare(choices[0], choices[i]) == 0; i++ {
+		if x, y := a.At(choices[i].ranks[0].First), a.At(choices[0].ranks[0].First); precedes(x.Stack(x.Lead()), y.Stack(y.Lead())) {
+			choices[0], choices[i] = choices[i], choices[0]
+		}
+	}
 	blamed := choices
 	if last := len(choices) - 1; compare(choices[last], choices[last-1]) > 0 && !a.mayHaveSkipped(choices[last], choices[last-1]) {
 		blamed = choices[:last]
@@ -274,7 +280,8 @@ func (a *analysis) originOfMismatch(few, many choice, c *mpi.Collective) *inspec
 		state := a.At(few.ranks[0].First).CommState(c.Comm)
 		return state != nil && slices.ContainsFunc(state.Callers, func(caller inspect.Caller) bool { return caller.Stack == side.stack && caller.First < c.Ordinal })
 	}
-	if few.ranks.Len() < many.ranks.Len() && precedes(a.Stacks[many.stack], a.Stacks[few.stack]) && (c == nil || inLoop(few) || !inLoop(many)) {
+	isPast := precedes(a.Stacks[many.stack], a.Stacks[few.stack]) && (c == nil || inLoop(few) || !inLoop(many))
+	if few.ranks.Len() < many.ranks.Len() && (isPast || a.hasLapped(few, many)) {
 		skipped := originOn(few.ranks, a.Stacks[many.stack], many.site, many.call)
 		if skipped != nil {
 			skipped.Skipped = true

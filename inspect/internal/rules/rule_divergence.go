@@ -189,8 +189,12 @@ func (a *analysis) describeParting(f *finding, comm inspect.CommID, p divergence
 	}
 	f.Summary += " The collectives after that paired up wrongly, so the hang shows later."
 	f.Sites = append([]inspect.Site{{Ranks: makers, Call: p.Call, Frame: site}}, a.sites(f.affected)...)
-	f.show(parted[0].First, inspect.MPILayer, 0, "From there %s made %s on %s, and %s made %s. They had parted by collective number %d.",
-		parted.Phrase(), words.Plural(own.Count, p.Call+" call"), a.CommName(comm), rest.Phrase(), words.Count(others.Count), p.When)
+	since := ""
+	if own.Count == 0 || others.Count == 0 { // otherwise any of the calls may have been the odd one
+		since = fmt.Sprintf(" They had parted by collective number %d.", p.When)
+	}
+	f.show(parted[0].First, inspect.MPILayer, 0, "From there %s made %s on %s, and %s made %s.%s",
+		parted.Phrase(), words.Plural(own.Count, p.Call+" call"), a.CommName(comm), rest.Phrase(), words.Count(others.Count), since)
 	a.describeGroups(f, parted.Union(rest).Without(f.affected))
 	a.describeWaits(f, f.affected)
 }

@@ -39,12 +39,26 @@ func finishedPeers(a *analysis) {
 	if culprits = culprits.Union(nil); len(culprits) == 0 {
 		return
 	}
-	f := finding{Finding: inspect.Finding{Kind: inspect.PeerFinished, Culprits: culprits}, affected: inspect.NewRankSet(waiters...)}
-	raised := a.Select(func(r *waits.Rank) bool { return culprits.Contains(r.Number) && r.MPI != nil && r.MPI.Exception != nil })
-	if len(raised) == 0 && f.affected.Len() < culprits.Len() && a.onlyInCollectives(f.affected) {
-		a.report(a.loneCollective(f.affected, culprits))
-		return
+	affected := inspect.NewRankSet(waiters...)
+	if len(a.raisers(culprits)) == 0 && affected.Len() < culprits.Len() && a.onlyInCollectives(affected) {
+		a.report(a.loneCollective(affected, culprits))
+	} else {
+		a.report(a.peerFinished(culprits, affected))
 	}
+}
+
+// raisers returns those of some ranks whose scripts an exception has ended.
+func (a *analysis) raisers(ranks inspect.RankSet) (raised inspect.RankSet) {
+	for r := range a.Among(ranks) {
+		if r.MPI != nil && r.MPI.Exception != nil {
+			raised = waits.Extend(raised, r.Number)
+		}
+	}
+	return raised
+}
+
+func (a *analysis) peerFinished(culprits, waiters inspect.RankSet) finding {
+	f := finding{Finding: inspect.Finding{Kind: inspect.PeerFinished, Culprits: culprits}, affected: waiters}
 	f.describe = func(f *finding) {
 		first := a.At(culprits[0].First)
 		places := a.sites(culprits)
@@ -68,13 +82,13 @@ func finishedPeers(a *analysis) {
 			a.describeGroups(f, culprits)
 		}
 		f.Advice = finishedAdvice
-		if len(raised) > 0 {
+		if raised := a.raisers(culprits); len(raised) > 0 {
 			a.describeException(f, raised)
 		}
 		a.describeAstray(f, f.affected)
 		a.describeWaits(f, f.affected)
 	}
-	a.report(f)
+	return f
 }
 
 func (a *analysis) onlyInCollectives(ranks inspect.RankSet) bool {

@@ -105,9 +105,13 @@ func (a *analysis) messageMismatch(c *mpi.Call, wanted *inspect.Request, stray *
 		}
 		f.Summary = fmt.Sprintf("Rank %d waits%s for %s, but rank %d sent %s%s.", receiver, words.At(site), want, stray.From, got, words.At(stray.Site))
 		a.describeWaits(f, inspect.NewRankSet(receiver))
-		f.show(stray.From, inspect.MPILayer, 0, "Rank %d has sent it %s with %s that no receive matches.", stray.From, words.Plural(stray.Count-stray.Takers, "message"), got)
-		if more := unmatchedFrom(c.Inbox(receiver), stray.From) - (stray.Count - stray.Takers); more > 0 {
-			f.say("It has sent %d more that none matches, with other tags or communicators.", more)
+		count, all := stray.Count-stray.Takers, unmatchedFrom(c.Inbox(receiver), stray.From)
+		if stray.Tag == mpi.UnreadTag {
+			count = all
+		}
+		f.show(stray.From, inspect.MPILayer, 0, "Rank %d has sent it %s with %s that no receive matches.", stray.From, words.Plural(count, "message"), got)
+		if all > count {
+			f.say("It has sent at least %d more that none matches, with other tags or communicators.", all-count)
 		}
 		switch sender := a.At(stray.From); {
 		case sender.Cycle != 0 && sender.Cycle == c.Rank.Cycle && sender != c.Rank && awaitsOnlyMessages(sender):

@@ -132,13 +132,22 @@ func (a *analysis) mayHaveSkipped(later, earlier choice) bool {
 
 // isOnTheWay reports whether the majority has made a choice's call as often, so that it is only held up.
 func (a *analysis) isOnTheWay(c, majority choice) bool {
-	count := func(of choice) (sum uint64) {
-		for _, caller := range callersOf(a.At(of.ranks[0].First)) {
-			if caller.Stack == c.counted {
-				sum += caller.Count
-			}
+	return a.calls(c, c) > 0 && a.calls(majority, c) == a.calls(c, c)
+}
+
+// hasLapped reports whether a few ranks have come round to one call of a loop without making the other.
+// Until then the loop made the two in turn.
+func (a *analysis) hasLapped(few, many choice) bool {
+	rounds := a.calls(many, many)
+	return rounds > 1 && a.calls(many, few) == rounds && a.calls(few, few) == rounds+1 && a.calls(few, many) == rounds-1
+}
+
+// calls returns how often the ranks of one choice have made the call of another, or 0 if that is unknown.
+func (a *analysis) calls(by, of choice) (sum uint64) {
+	for _, caller := range callersOf(a.At(by.ranks[0].First)) {
+		if of.counted != 0 && caller.Stack == of.counted {
+			sum += caller.Count
 		}
-		return sum
 	}
-	return c.counted != 0 && count(c) > 0 && count(majority) == count(c)
+	return sum
 }

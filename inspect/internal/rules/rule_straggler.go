@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 
 	"mpistuck/inspect"
 	"mpistuck/inspect/internal/waitgraph"
@@ -55,8 +56,12 @@ func stragglers(a *analysis) {
 		f.Summary += "."
 		a.describeGroups(f, culprits)
 		if first.Trend.Quiet > 0 {
-			f.show(first.Number, inspect.ProgressLayer, 0, "Rank %d used %.0f%% of a core, and completed no communication in the %s that it was watched.",
-				first.Number, 100*leadOf(first).Trend.CPU, words.Span(first.Trend.Quiet))
+			who, lead := fmt.Sprint("Rank ", first.Number), leadOf(first)
+			if slices.ContainsFunc(first.Threads, func(t inspect.Thread) bool { return t.TID != lead.TID && first.IsProgramThread(&t) }) {
+				who = fmt.Sprintf("Thread %d of rank %d", lead.TID, first.Number)
+			}
+			f.show(first.Number, inspect.ProgressLayer, 0, "%s used %.0f%% of a core, and completed no communication in the %s that it was watched.",
+				who, 100*lead.Trend.CPU, words.Span(first.Trend.Quiet))
 		}
 		a.describeWaits(f, f.affected)
 		if ranks := inspect.NewRankSet(matched...); len(ranks) > 0 {

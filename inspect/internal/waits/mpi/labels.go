@@ -3,6 +3,7 @@ package mpi
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"mpistuck/inspect"
 	"mpistuck/internal/words"
@@ -93,7 +94,11 @@ func (c *Call) purpose(n Need) (text string) {
 		text = "an epoch on " + comm
 	}
 	if q.Call != c.call.Name && q.Op != inspect.WindowLock {
-		text = q.Call + words.At(q.Site) + ", " + text
+		made := q.Call
+		if strings.Contains(made, "_init") && q.Site.Line > 0 { // a persistent request has the line of its start
+			made += " started"
+		}
+		text = made + words.At(q.Site) + ", " + text
 	}
 	if q.Cancelled {
 		text += ", cancelled in vain"
