@@ -96,8 +96,11 @@ func (w *Watchdog) consider(s *inspect.Snapshot, d inspect.Diagnosis) alarm {
 		a.report = count <= mostUnproven
 	}
 	if w.asked && s.Watched > 0 {
-		if w.asked = false; !a.report && !a.end {
-			a = alarm{report: true, why: "a report was asked for with SIGUSR1"}
+		const why = "a report was asked for with SIGUSR1"
+		if w.asked = false; a.report {
+			a.why += ", and " + why
+		} else if !a.end {
+			a = alarm{report: true, why: why}
 		}
 	}
 	if a.end {
