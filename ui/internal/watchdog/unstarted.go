@@ -12,10 +12,10 @@ import (
 	"mpistuck/ui/internal/recording"
 )
 
-// unstarted is a launcher that has no rank yet.
+// unstarted is the wait for a launcher's first rank.
 type unstarted struct {
-	since    time.Time
-	reported bool
+	since   time.Time
+	settled bool // it has had a rank, or a report
 }
 
 // watchUnstarted reports once on each launcher that starts no rank for the whole limit.
@@ -29,13 +29,13 @@ func (s *Supervisor) watchUnstarted(ctx context.Context, jobs []inspect.Job) {
 	}
 	still := map[int]unstarted{}
 	for _, job := range jobs {
-		if job.ID != "" || s.launchers[job.PID] != nil {
-			continue
-		}
 		u, known := s.unstarted[job.PID]
-		if !known {
+		switch {
+		case job.ID != "":
+			u.settled = true
+		case !known:
 			u.since = time.Now()
-		} else if !u.reported && time.Since(u.since) >= limit {
+		case !u.settled && time.Since(u.since) >= limit:
 			u = unstarted{time.Now(), s.reportUnstarted(ctx, job.PID, limit)}
 		}
 		still[job.PID] = u
