@@ -16,13 +16,17 @@ func (r *Rank) readShared() bool {
 		pool := r.layout.requests.at + r.library.Bias
 		first, count := r.word(pool), r.number(pool+8, 4)
 		search = func(at, word uint64) uint64 {
-			switch {
-			case !r.isRequest(word) || at-first < count*r.layout.requests.size || !r.isHead(word): // the first requests are variables too
+			if !r.isRequest(word) || at-first < count*r.layout.requests.size || !r.isHead(word) { // the first requests are variables too
 				return 0
-			case r.word(word+r.toComm) == 0:
-				return at - 8
 			}
-			return at
+			slot, beside := at, r.word(at+8)
+			if r.word(word+r.toComm) == 0 {
+				slot, beside = at-8, r.word(at-8)
+			}
+			if beside != 0 && !r.isRequest(beside) { // another variable may point to such a request
+				return 0
+			}
+			return slot
 		}
 	}
 	heads := r.slot("lists", search)
