@@ -24,9 +24,8 @@ func divergences(a *analysis) {
 		return
 	}
 	var found []finding
-	places := map[inspect.StackID]inspect.StackID{}
 	for _, id := range a.commsOf(hung) {
-		if f, is := a.divergenceOn(id, a.historiesOn(id, places)); is {
+		if f, is := a.divergenceOn(id, a.historiesOn(id)); is {
 			f.affected = hung.Intersect(a.Comms[id].Members)
 			found = append(found, f)
 		}
@@ -60,16 +59,9 @@ type alike struct {
 	*divergence.History
 }
 
-// historiesOn groups the members of a communicator, the largest group first. places remembers the
-// user's part of each stack.
-func (a *analysis) historiesOn(id inspect.CommID, places map[inspect.StackID]inspect.StackID) (groups []*alike) {
+// historiesOn groups the members of a communicator, the largest group first.
+func (a *analysis) historiesOn(id inspect.CommID) (groups []*alike) {
 	const mostGroups = 64
-	placeOf := func(stack inspect.StackID, call string) divergence.Place {
-		if _, known := places[stack]; !known {
-			places[stack] = a.ownPart(stack)
-		}
-		return divergence.Place{Frames: places[stack], Call: call}
-	}
 	for r := range a.Among(a.Comms[id].Members) {
 		state := r.CommState(id)
 		if state == nil || len(state.Callers) == 0 || len(state.Recent) == 0 {
@@ -82,10 +74,10 @@ func (a *analysis) historiesOn(id inspect.CommID, places map[inspect.StackID]ins
 		}
 		h := &divergence.History{Callers: map[divergence.Place]inspect.Caller{}, Entered: state.Entered}
 		for _, c := range state.Callers {
-			h.Add(placeOf(c.Stack, c.Call), c)
+			h.Add(a.callPlace(c.Stack, c.Call), c)
 		}
 		for _, c := range state.Recent {
-			h.Recent = append(h.Recent, placeOf(c.Stack, c.Call))
+			h.Recent = append(h.Recent, a.callPlace(c.Stack, c.Call))
 		}
 		if groups = append(groups, &alike{[]int{r.Number}, h}); len(groups) > mostGroups {
 			return nil
@@ -93,6 +85,14 @@ func (a *analysis) historiesOn(id inspect.CommID, places map[inspect.StackID]ins
 	}
 	slices.SortStableFunc(groups, func(x, y *alike) int { return len(y.ranks) - len(x.ranks) })
 	return groups
+}
+
+// callPlace is what makes two ranks' collectives the same call.
+func (a *analysis) callPlace(stack inspect.StackID, call string) divergence.Place {
+	if _, known := a.ownParts[stack]; !known {
+		a.ownParts[stack] = a.ownPart(stack)
+	}
+	return divergence.Place{Frames: a.ownParts[stack], Call: call}
 }
 
 // ownPart identifies the user's frames of a stack, or all of them where none is the user's.

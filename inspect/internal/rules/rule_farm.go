@@ -63,19 +63,15 @@ func (a *analysis) workersOf(master *waits.Rank) (lost, idle inspect.RankSet) {
 
 // owedTo returns how many more messages a master has sent to a worker than it got back, and a bit for each bucket of their tags.
 func owedTo(master *waits.Rank, worker int) (owed int64, buckets uint64) {
-	if !master.HasLedger() {
-		return 0, 0
-	}
-	for n := range blockersOf(master) {
-		at, found := slices.BinarySearchFunc(master.MPI.Ledger, inspect.Channel{Comm: n.Request.Comm, Peer: worker}, inspect.Channel.Compare)
-		if !found {
-			break
-		}
-		for _, tally := range master.MPI.Ledger[at].Sent {
-			owed, buckets = owed+int64(tally.Count), buckets|1<<(tally.Bucket&63)
-		}
-		for _, tally := range master.MPI.Ledger[at].Received {
-			owed -= int64(tally.Count)
+	for _, c := range callsOf(master) {
+		for _, n := range c.Blockers {
+			channel := c.Channel(master.Number, n.Request.Comm, worker)
+			for _, tally := range channel.Sent {
+				owed, buckets = owed+int64(tally.Count), buckets|1<<(tally.Bucket&63)
+			}
+			for _, tally := range channel.Received {
+				owed -= int64(tally.Count)
+			}
 		}
 	}
 	return owed, buckets

@@ -42,18 +42,17 @@ type path struct {
 type paths struct {
 	*analysis
 	seed   maphash.Seed
-	own    map[inspect.StackID]inspect.StackID
 	byRank map[int]path
 	takers map[path]inspect.RankSet
 }
 
 func (a *analysis) pathsOfAll() *paths {
-	p := &paths{a, maphash.MakeSeed(), map[inspect.StackID]inspect.StackID{}, map[int]path{}, map[path]inspect.RankSet{}}
+	p := &paths{a, maphash.MakeSeed(), map[int]path{}, map[path]inspect.RankSet{}}
 	for r := range a.Seen() {
 		if !r.HasLedger() || !r.Party.Doomed() || !inBlockingCollective(r) {
 			continue
 		}
-		taken := path{at: p.place(r.Lead().Stack, r.Position().Call)}
+		taken := path{at: p.callPlace(r.Lead().Stack, r.Position().Call)}
 		for _, c := range callersOf(r) {
 			taken.calls += c.Count * p.hash(c.Stack, c.Call)
 		}
@@ -76,15 +75,8 @@ func callersOf(r *waits.Rank) (callers []inspect.Caller) {
 	return callers
 }
 
-func (p *paths) place(stack inspect.StackID, call string) divergence.Place {
-	if _, known := p.own[stack]; !known {
-		p.own[stack] = p.ownPart(stack)
-	}
-	return divergence.Place{Frames: p.own[stack], Call: call}
-}
-
 func (p *paths) hash(stack inspect.StackID, call string) uint64 {
-	return maphash.Comparable(p.seed, p.place(stack, call))
+	return maphash.Comparable(p.seed, p.callPlace(stack, call))
 }
 
 // whoSkipped returns the absent members that have witnesses: more ranks came to the same call with the

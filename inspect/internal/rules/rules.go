@@ -61,7 +61,8 @@ type analysis struct {
 	*verbs.Links
 	explained []certainty // by rank: the best finding that accounts for it
 	findings  []inspect.Finding
-	atSite    map[inspect.Frame]int // the answers of company
+	atSite    map[inspect.Frame]int               // the answers of company
+	ownParts  map[inspect.StackID]inspect.StackID // and of ownPart
 	// The latest answer of edgesFrom, which a finding and the whole graph often share.
 	latestWaiters inspect.RankSet
 	latestEdges   []inspect.Wait
@@ -69,7 +70,7 @@ type analysis struct {
 
 // Apply returns the findings of all rules, the proven ones first, and the graph as people read it.
 func Apply(j *waits.Job) ([]inspect.Finding, []inspect.Wait) {
-	a := &analysis{Job: j, Links: verbs.NewLinks(j), explained: make([]certainty, j.Size())}
+	a := &analysis{Job: j, Links: verbs.NewLinks(j), explained: make([]certainty, j.Size()), ownParts: map[inspect.StackID]inspect.StackID{}}
 	for _, rule := range rules {
 		rule(a)
 	}

@@ -44,7 +44,7 @@ func (m *Matcher) countedBacklogs(receiver int) (found []Backlog) {
 		if sender.channel == nil || m.job.At(receiver).CommState(sender.channel.Comm) == nil {
 			continue // it has not made the communicator yet, or freed it long ago
 		}
-		received := m.channel(receiver, sender.channel.Comm, sender.from).Received
+		received := m.Channel(receiver, sender.channel.Comm, sender.from).Received
 		for _, sent := range sender.channel.Sent {
 			for _, tags := range unreceived(sent, tallyOf(received, sent.Bucket)) {
 				send := lastSend(sent, tags)
@@ -71,7 +71,8 @@ func lastSend(sent inspect.Tally, of tagCount) inspect.TalliedSend {
 	return inspect.TalliedSend{}
 }
 
-func (m *Matcher) channel(rank int, comm inspect.CommID, peer int) inspect.Channel {
+// Channel returns a rank's half of the ledger for one peer, which is empty if it has none.
+func (m *Matcher) Channel(rank int, comm inspect.CommID, peer int) inspect.Channel {
 	if r := m.job.At(rank); r.HasLedger() {
 		if i, found := slices.BinarySearchFunc(r.MPI.Ledger, inspect.Channel{Comm: comm, Peer: peer}, inspect.Channel.Compare); found {
 			return r.MPI.Ledger[i]
@@ -91,7 +92,7 @@ func tallyOf(tallies []inspect.Tally, bucket int) inspect.Tally {
 
 // IsRoutine reports whether the receiver has had that very tag from the sender before.
 func (m *Matcher) IsRoutine(receiver int, e Envelope) bool {
-	had := tallyOf(m.channel(receiver, e.Comm, e.From).Received, inspect.TagBucket(e.Tag))
+	had := tallyOf(m.Channel(receiver, e.Comm, e.From).Received, inspect.TagBucket(e.Tag))
 	return had.Count > 0 && had.Sum == had.Count*uint64(e.Tag)
 }
 

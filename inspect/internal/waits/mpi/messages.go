@@ -154,7 +154,7 @@ func (m *Matcher) needsOfDetach(r *waits.Rank) (needs []Need) {
 // sentAfter is at most how many messages with the same envelope followed a send.
 func (m *Matcher) sentAfter(r *waits.Rank, request *inspect.Request) int {
 	bucket := inspect.TagBucket(request.Tag)
-	later := int(int64(tallyOf(m.channel(r.Number, request.Comm, request.Peer).Sent, bucket).Count - request.Ordinal))
+	later := int(int64(tallyOf(m.Channel(r.Number, request.Comm, request.Peer).Sent, bucket).Count - request.Ordinal))
 	if later > 0 {
 		later = max(0, later-m.otherTagsAfter(r.Number, r.MPI.Requests, request))
 	}
