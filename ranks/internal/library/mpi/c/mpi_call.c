@@ -11,8 +11,7 @@ __thread struct local self;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static uint16_t intern(const char *name) {
-    pthread_mutex_lock(&lock);
+static uint16_t intern_locked(const char *name) {
     uint32_t i = 0;
     while (i < SUMMARY.names && strcmp(TABLES.names[i].text, name) != 0)
         i++;
@@ -21,7 +20,6 @@ static uint16_t intern(const char *name) {
         RELEASE(SUMMARY.names, i + 1);
     }
     SUMMARY.lost.names += i == MAX_NAMES;
-    pthread_mutex_unlock(&lock);
     return (uint16_t)(i + 1);
 }
 
@@ -49,20 +47,33 @@ void *mpi_next(const char *name) {
     return probe_next(name, NULL);
 }
 
-bool mpi_resolve(struct entry *entry) {
-    void *next = mpi_next(entry->symbol);
+// Threads may make their first calls at once. Each field is written once, so those that come out of
+// here first can read it plainly.
+static bool fill_entry(struct entry *entry, bool named) {
+    void *next = mpi_next(entry->symbol); // it may take the loader's lock, so not under ours
     if (!next)
         return false;
-    if (LOAD(mpi_attached))
-        STORE(entry->name, intern(entry->symbol + (entry->symbol[0] == 'P')));
-    RELEASE(entry->next, next);
+    pthread_mutex_lock(&lock);
+    if (named && !entry->name)
+        RELEASE(entry->name, intern_locked(entry->symbol + (entry->symbol[0] == 'P')));
+    if (!entry->next)
+        RELEASE(entry->next, next);
+    pthread_mutex_unlock(&lock);
     return true;
+}
+
+bool mpi_resolve(struct entry *entry) {
+    return fill_entry(entry, LOAD(mpi_attached));
+}
+
+bool mpi_resolve_unnamed(struct entry *entry) {
+    return fill_entry(entry, false);
 }
 
 int mpi_dispatch(struct entry *entry, const struct shape *shape, word site, word *a,
                  int (*handler)(struct call *)) {
     // A call that came before MPI_Init found no table to put its name in.
-    if (unlikely(!LOAD(entry->name) && LOAD(mpi_attached)))
+    if (unlikely(!ACQUIRE(entry->name) && LOAD(mpi_attached)))
         mpi_resolve(entry);
     return dispatch(entry, shape, site, a, handler);
 }

@@ -63,6 +63,8 @@ extern __thread struct local self;
 extern uint32_t mpi_generation;
 
 bool mpi_resolve(struct entry *entry);
+// The same for a call that is never recorded, and so needs no place in the table of names.
+bool mpi_resolve_unnamed(struct entry *entry);
 void mpi_withdraw_absent(void);
 // Looks up a wrapper's real definition at MPI_Init, for mpi_next to return. `name` must last.
 bool mpi_look_ahead(const char *name);

@@ -7,12 +7,9 @@
 // Fourteen arguments cover the longest call, `ierror` and the lengths of strings. Those beyond the
 // real ones are passed on and never used.
 static __attribute__((noinline)) void call_binding(struct entry *entry, word site, const word *a) {
-    void (*next)(LIST_14(WORD)) = ACQUIRE(entry->next);
-    if (unlikely(!next)) {
-        if (!(next = mpi_next(entry->symbol)))
-            return;
-        RELEASE(entry->next, next);
-    }
+    if (unlikely(!ACQUIRE(entry->next)) && !mpi_resolve_unnamed(entry))
+        return;
+    void (*next)(LIST_14(WORD)) = entry->next;
     word outer = self.fortran_site;
     if (!outer)
         self.fortran_site = site;

@@ -69,12 +69,8 @@ static int make(struct call *c) {
 // These calls are no steps, and count wherever they come from.
 static int always(struct entry *entry, const struct shape *shape, word site, word *a,
                   int (*handler)(struct call *)) {
-    if (!ACQUIRE(entry->next)) {
-        void *next = mpi_next(entry->symbol);
-        if (!next)
-            return ERROR_NO_MPI;
-        RELEASE(entry->next, next);
-    }
+    if (!ACQUIRE(entry->next) && !mpi_resolve_unnamed(entry))
+        return ERROR_NO_MPI;
     return handler(&(struct call){entry, shape, site, a});
 }
 

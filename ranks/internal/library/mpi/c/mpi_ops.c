@@ -69,7 +69,7 @@ static unsigned home_of(word handle) {
 
 static bool add_to_index(uint16_t number, word handle) {
     struct op_private *private = &op_privates[number - 1];
-    STORE(private->claimed, false);
+    RELEASE(private->claimed, false);
     STORE(private->handle, handle);
     for (unsigned i = 0, home = home_of(handle); i < INDEX_REACH; i++) {
         uint16_t position = (home + i) % INDEX_SIZE, empty = 0;
