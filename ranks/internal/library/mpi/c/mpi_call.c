@@ -83,6 +83,7 @@ static void release_thread(void *slot) {
     self.thread = NULL;
     self.routine_generation = 0;
     t->mode = WAIT_OUTSIDE;
+    t->own_count = 0;
     memset(t->engines, 0, sizeof t->engines);
     RELEASE(t->tid, 0);
 }

@@ -104,9 +104,10 @@ static __attribute__((no_sanitize_thread)) bool has_pending_ops(uint16_t comm) {
     for (uint32_t i = 0; i < LOAD(SUMMARY.ops); i++)
         if (LOAD(TABLES.ops[i].envelope.kind) && LOAD(TABLES.ops[i].envelope.comm) == comm)
             return true;
-    // A thread may free a communicator on which another is in a blocking call.
+    // A thread may free a communicator on which another is in a blocking call. That one counts its
+    // message after it has left the call, so the communicator is kept until it makes the next.
     for (const struct thread *t = TABLES.threads; t < TABLES.threads + SUMMARY.threads; t++)
-        for (int i = 0; LOAD(t->mode) != WAIT_OUTSIDE && i < LOAD(t->own_count); i++)
+        for (int i = 0; i < LOAD(t->own_count); i++)
             if (LOAD(t->own[i].comm) == comm)
                 return true;
     return false;
