@@ -27,6 +27,8 @@ type choice struct {
 	elsewhere bool
 	// counted is the calling context under which the probe counts it, for a choice in a cycle.
 	counted inspect.StackID
+	// pointToPoint says that the call is a send or a receive, made in place of a collective.
+	pointToPoint bool
 }
 
 // collectiveMismatches finds ranks that disagree about which collective comes next.
@@ -280,7 +282,7 @@ func (a *analysis) originOfMismatch(few, many choice, c *mpi.Collective) *inspec
 		state := a.At(few.ranks[0].First).CommState(c.Comm)
 		return state != nil && slices.ContainsFunc(state.Callers, func(caller inspect.Caller) bool { return caller.Stack == side.stack && caller.First < c.Ordinal })
 	}
-	isPast := precedes(a.Stacks[many.stack], a.Stacks[few.stack]) && (c == nil || inLoop(few) || !inLoop(many))
+	isPast := !few.pointToPoint && precedes(a.Stacks[many.stack], a.Stacks[few.stack]) && (c == nil || inLoop(few) || !inLoop(many))
 	if few.ranks.Len() < many.ranks.Len() && (isPast || a.hasLapped(few, many)) {
 		skipped := originOn(few.ranks, a.Stacks[many.stack], many.site, many.call)
 		if skipped != nil {

@@ -17,40 +17,41 @@ func worldMismatches(a *analysis) {
 	if len(a.Ranks) == 0 || a.Ranks[0].World.Size == 0 {
 		return
 	}
-	a.reportUnlikeCalls("the communicator between two worlds is not followed", func(r *waits.Rank) (string, inspect.Frame) {
+	a.reportUnlikeCalls("the communicator between two worlds is not followed", func(r *waits.Rank) choice {
 		for _, c := range callsOf(r) {
 			for _, n := range c.Needs {
 				if n.Request != nil && n.Request.Op == inspect.Collective && n.Request.Comm != 0 && !a.Comms[n.Request.Comm].Foreign && a.Comms[n.Request.Comm].Kind != inspect.Intercomm {
-					return "", inspect.Frame{}
+					return choice{}
 				}
 			}
 		}
 		if p := r.Position(); r.Waited() && slices.Contains(betweenWorlds, p.Call) {
-			return p.Call, p.Site
+			return choice{call: p.Call, site: p.Site}
 		}
-		return "", inspect.Frame{}
+		return choice{}
 	})
 }
 
 // torchMismatches finds ranks that sleep in different calls of torch.distributed.
 func torchMismatches(a *analysis) {
-	a.reportUnlikeCalls("the groups and peers of these calls cannot be seen", func(r *waits.Rank) (string, inspect.Frame) {
+	a.reportUnlikeCalls("the groups and peers of these calls cannot be seen", func(r *waits.Rank) choice {
 		for _, call := range waits.Of[torch.Call](r) {
-			return call.Name, call.Site
+			return choice{call: call.Name, site: call.Site, pointToPoint: call.IsPointToPoint()}
 		}
-		return "", inspect.Frame{}
+		return choice{}
 	})
 }
 
 // reportUnlikeCalls reports a mismatch if every rank has a call, and they are not all the same.
-func (a *analysis) reportUnlikeCalls(doubt string, callOf func(*waits.Rank) (string, inspect.Frame)) {
+func (a *analysis) reportUnlikeCalls(doubt string, callOf func(*waits.Rank) choice) {
 	var choices []choice
 	for r := range a.Seen() {
-		call, site := callOf(r)
-		if call == "" {
+		c := callOf(r)
+		if c.call == "" {
 			return
 		}
-		choices = append(choices, choice{ranks: inspect.NewRankSet(r.Number), call: call, site: site})
+		c.ranks = inspect.NewRankSet(r.Number)
+		choices = append(choices, c)
 	}
 	if slices.ContainsFunc(choices, func(c choice) bool { return c.call != choices[0].call }) {
 		f := a.mismatch(mergeChoices(choices), a.Everyone(), nil)

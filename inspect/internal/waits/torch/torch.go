@@ -21,6 +21,9 @@ type Call struct {
 // Label names the call and its place.
 func (c Call) Label(int) string { return c.Name + words.At(c.Site) }
 
+// IsPointToPoint reports whether it is a send or a receive, and so no collective.
+func (c Call) IsPointToPoint() bool { return c.Name == "send" || c.Name == "recv" }
+
 // Calls adds a Wait for each rank in one. It is for the ranks that are not in the same.
 func Calls(j *waits.Job) {
 	inside, calls := map[string][]int{}, map[int]Call{}
