@@ -82,8 +82,8 @@ static void release_thread(void *slot) {
     struct thread *t = slot;
     self.thread = NULL;
     self.routine_generation = 0;
+    use_instead(NULL);
     t->mode = WAIT_OUTSIDE;
-    t->own_count = 0;
     memset(t->engines, 0, sizeof t->engines);
     RELEASE(t->tid, 0);
 }

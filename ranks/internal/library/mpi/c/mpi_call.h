@@ -55,6 +55,7 @@ struct local {
     uint32_t routine_generation; // of the next two, which is_routine() relies on
     word comm_handle;
     uint16_t comm;
+    int *users;           // the count of a communicator's users that this thread is in
     uint64_t useful_turn; // the latest turn of Open MPI's engine that achieved something
 };
 
@@ -105,6 +106,17 @@ HOT struct thread *own_thread(void) {
     if (unlikely(!self.thread))
         mpi_claim_thread();
     return self.thread;
+}
+
+// Moves the thread to another communicator's count of users, or to none.
+HOT void use_instead(int *users) {
+    if (users == self.users)
+        return;
+    if (users)
+        __atomic_add_fetch(users, 1, __ATOMIC_RELAXED);
+    if (self.users)
+        __atomic_sub_fetch(self.users, 1, __ATOMIC_RELEASE);
+    self.users = users;
 }
 
 HOT uint16_t thread_number(const struct thread *t) {

@@ -39,6 +39,9 @@ uint16_t comm_search(word handle) {
         comm = walk_chain(handle);
         pthread_mutex_unlock(&lock);
     }
+    // Another thread may free it as soon as MPI has this call, and the wrapper has more to write.
+    if (unlikely(mpi_concurrent) && comm)
+        use_instead(&comm_privates[comm - 1].users);
     return comm;
 }
 
@@ -97,22 +100,6 @@ int group_member(uint16_t number, int rank) {
     return PEER_NONE;
 }
 
-// It reads slots that other threads are filling, which the sanitizer would report. None of those
-// can be for this communicator, which was freed long ago, so the worst is to keep it a little
-// longer.
-static __attribute__((no_sanitize_thread)) bool has_pending_ops(uint16_t comm) {
-    for (uint32_t i = 0; i < LOAD(SUMMARY.ops); i++)
-        if (LOAD(TABLES.ops[i].envelope.kind) && LOAD(TABLES.ops[i].envelope.comm) == comm)
-            return true;
-    // A thread may free a communicator on which another is in a blocking call. That one counts its
-    // message after it has left the call, so the communicator is kept until it makes the next.
-    for (const struct thread *t = TABLES.threads; t < TABLES.threads + SUMMARY.threads; t++)
-        for (int i = 0; i < LOAD(t->own_count); i++)
-            if (LOAD(t->own[i].comm) == comm)
-                return true;
-    return false;
-}
-
 static void reclaim(uint16_t comm) {
     struct comm_private *private = &comm_privates[comm - 1];
     RELEASE(comm_at(comm)->kind, COMM_UNUSED);
@@ -142,7 +129,7 @@ static void retire_locked(uint16_t comm) {
     for (uint16_t old = 1; old <= SUMMARY.comms; old++) {
         const struct comm *candidate = comm_at(old);
         if (candidate->kind && candidate->freed && candidate->freed + FREED_KEPT <= freed_count &&
-            !has_pending_ops(old))
+            !ACQUIRE(comm_privates[old - 1].users))
             reclaim(old);
     }
 }

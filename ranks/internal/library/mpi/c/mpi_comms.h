@@ -9,6 +9,7 @@ struct comm_private {
     word handle;
     uint16_t *channels; // by peer and direction
     int peers;
+    int users;     // pending operations, and threads whose latest call was on it
     uint16_t next; // in its hash chain
 };
 
@@ -24,6 +25,15 @@ HOT uint16_t comm_find(word handle) {
 
 HOT struct comm *comm_at(uint16_t comm) {
     return &TABLES.comms[comm - 1];
+}
+
+HOT void comm_count_op(uint16_t comm, int change) {
+    if (likely(comm <= WORLD)) // which is never freed
+        return;
+    if (likely(!mpi_concurrent))
+        comm_privates[comm - 1].users += change;
+    else
+        __atomic_add_fetch(&comm_privates[comm - 1].users, change, __ATOMIC_RELEASE);
 }
 
 uint64_t mix(uint64_t a, uint64_t b);

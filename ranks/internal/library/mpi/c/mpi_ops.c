@@ -43,6 +43,7 @@ uint16_t op_add(const struct call *c, struct envelope envelope) {
     op_restart(c, number);
     op_at(number)->call = c->entry->name;
     op_at(number)->envelope = envelope;
+    comm_count_op(envelope.comm, 1);
     for (uint32_t used = LOAD(SUMMARY.ops); unlikely(used < number);)
         if (__atomic_compare_exchange_n(&SUMMARY.ops, &used, number, false, __ATOMIC_RELEASE,
                                         __ATOMIC_RELAXED))
@@ -56,6 +57,7 @@ void op_remove(uint16_t number) {
         STORE(by_handle[private->position - 1], 0);
     STORE(private->handle, 0);
     STORE(op_at(number)->envelope.kind, OP_NONE);
+    comm_count_op(op_at(number)->envelope.comm, -1);
     uint64_t *bits = &taken[(number - 1) / 64], bit = 1ull << (number - 1) % 64;
     if (likely(!mpi_concurrent))
         *bits &= ~bit;
