@@ -64,6 +64,9 @@ func (l *look) readThread(t *inspect.Thread, trail *space.Trail) *thread {
 	}
 	if s.call == "" && naps(t) {
 		l.findPoll(s)
+		s.inLoop = s.kind == poll
+	} else if s.kind == local && idles(t, stack) {
+		l.findPoll(s)
 	}
 	return s
 }
@@ -78,8 +81,16 @@ func naps(t *inspect.Thread) bool {
 	return t.Syscall != nil && t.Syscall.Timeout != nil && *t.Syscall.Timeout <= longest && len(t.Syscall.Descriptors) == 0
 }
 
-// findPoll looks for a Test or Iprobe in the loop that a thread sleeps in. Samples would never catch
-// it in the call itself.
+var idleCalls = []string{"sched_yield", "access", "clock_gettime", "gettimeofday", "MPI_Wtime"}
+
+// idles reports whether a thread runs in a call of the program's that only yields, or looks at the clock or for a file.
+func idles(t *inspect.Thread, stack inspect.Stack) bool {
+	own := slices.IndexFunc(stack.Frames, func(f inspect.Frame) bool { return f.Origin() == inspect.ProgramCode })
+	return t.State == inspect.Running && own > 0 && slices.Contains(idleCalls, strings.TrimLeft(stack.Frames[own-1].Function, "_P"))
+}
+
+// findPoll looks for a Test or Iprobe in the loop that a thread sleeps or idles in. Samples would seldom
+// catch it in the call itself.
 func (l *look) findPoll(s *thread) {
 	for i, f := range s.trail.Frames {
 		if l.Space.Frames(f.Lookup)[0].Origin() != inspect.ProgramCode {
@@ -88,7 +99,7 @@ func (l *look) findPoll(s *thread) {
 		calls, inLoop := l.caller(s, i).Loop()
 		for _, c := range calls {
 			if name, fortran := callAt(l.Space, c.Callee); signatureOf(name).kind == poll {
-				s.call, s.signature, s.inLoop = name, signatureOf(name), true
+				s.call, s.signature = name, signatureOf(name)
 				_, s.site = inspect.Stack{Frames: l.Space.Frames(c.Return - 1)}.MPICall()
 				s.sources = []source{{sync.OnceValue(func() callsite.Arguments { return l.caller(s, i).ArgumentsOf(c.Return) }), fortran}}
 			}
