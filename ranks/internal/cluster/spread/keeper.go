@@ -79,8 +79,10 @@ func ServeIfKeeper() {
 }
 
 // removeAtEnd waits for the SIGTERM with which Slurm ends a job's steps. It ignores the signals that
-// users have Slurm send as a warning.
-const removeAtEnd = `trap '' USR1 USR2 INT HUP QUIT ALRM; trap 'rm -f "$0"; kill $!; exit 0' TERM; echo waiting; sleep 2147483647 & wait`
+// users have Slurm send as a warning. Its children ignore SIGTERM too: Slurm may signal them first, and
+// the shell would then be gone before its own turn.
+const removeAtEnd = `trap '' USR1 USR2 INT HUP QUIT ALRM; trap 'trap "" TERM; rm -f "$0"; kill -9 $!; exit 0' TERM; ` +
+	`echo waiting; (trap '' TERM; exec sleep 2147483647) & wait`
 
 // throughJob has a step wait on every node. No step could be started once the job is cancelled, which
 // is how a hung one mostly ends.
