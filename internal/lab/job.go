@@ -162,7 +162,8 @@ func (j *Job) Kill() {
 			}
 		}
 	}
-	for _, pid := range slices.Backward(pids) {
+	// Parents go first, or a pool would replace its workers.
+	for _, pid := range pids {
 		_ = syscall.Kill(pid, syscall.SIGKILL)
 	}
 	<-j.done
