@@ -41,7 +41,11 @@ func collectiveMismatches(a *analysis) {
 	}
 	for _, cycle := range a.Cycles {
 		if choices := a.choicesIn(cycle); len(choices) > 1 {
-			found = append(found, a.mismatch(choices, cycle, nil))
+			f := a.mismatch(choices, cycle, nil)
+			if late := a.decidingLateRanks(choices, cycle); len(late) > 0 {
+				withholdBlame(&f, late)
+			}
+			found = append(found, f)
 		}
 	}
 	a.report(found...)

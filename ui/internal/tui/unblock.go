@@ -73,7 +73,8 @@ func (m *model) offerRemedies() {
 	if f := m.shownFinding(); f != nil {
 		offered = cures(f)
 		if len(offered) == 0 || offered[0][0].Action.MayEndJob() {
-			d.text = append(paragraphs(page.Warn, "Nothing can safely free "+f.Culprits.Phrase()+"."), page.Advice(*f)...)
+			stuck := either(len(f.Culprits) > 0, f.Culprits, f.Blocked)
+			d.text = append(paragraphs(page.Warn, "Nothing can safely free "+stuck.Phrase()+"."), page.Advice(*f)...)
 		}
 	}
 	for i := 0; i < len(m.now.Findings) && len(offered) < mostCures; i++ {
