@@ -11,21 +11,14 @@ import (
 
 // decidingLateRanks returns the ranks that are still on their way to the collectives of a stuck cycle,
 // if their arrival could change which choice is the odd one.
-func (a *analysis) decidingLateRanks(choices []choice, cycle inspect.RankSet) inspect.RankSet {
+func (a *analysis) decidingLateRanks(cycle inspect.RankSet, choices []choice, collectives []*mpi.Collective) inspect.RankSet {
 	if !a.One(cycle[0].First).Stuck() {
 		return nil
 	}
-	var fromAny, fromAll inspect.RankSet
-	seen := map[*mpi.Collective]bool{}
-	for r := range a.Among(cycle) {
-		for n := range blockersOf(r) {
-			if c := n.Collective; c != nil && !seen[c] {
-				if len(seen) == 0 {
-					fromAll = c.Absent
-				}
-				seen[c], fromAny, fromAll = true, append(fromAny, c.Absent...), fromAll.Intersect(c.Absent)
-			}
-		}
+	var fromAny inspect.RankSet
+	fromAll := collectives[0].Absent
+	for _, c := range collectives {
+		fromAny, fromAll = append(fromAny, c.Absent...), fromAll.Intersect(c.Absent)
 	}
 	var sizes []int
 	for _, c := range choices {

@@ -40,9 +40,9 @@ func collectiveMismatches(a *analysis) {
 		}
 	}
 	for _, cycle := range a.Cycles {
-		if choices := a.choicesIn(cycle); len(choices) > 1 {
+		if choices, collectives := a.choicesIn(cycle); len(choices) > 1 {
 			f := a.mismatch(choices, cycle, nil)
-			if late := a.decidingLateRanks(choices, cycle); len(late) > 0 {
+			if late := a.decidingLateRanks(cycle, choices, collectives); len(late) > 0 {
 				withholdBlame(&f, late)
 			}
 			found = append(found, f)
@@ -87,9 +87,9 @@ func choicesOf(c *mpi.Collective) []choice {
 }
 
 // choicesIn splits a cycle by collective, if it consists of nothing else.
-func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
+func (a *analysis) choicesIn(cycle inspect.RankSet) ([]choice, []*mpi.Collective) {
 	if !a.awaitsCollective(cycle) {
-		return nil
+		return nil, nil
 	}
 	var choices []choice
 	var collectives []*mpi.Collective
@@ -97,12 +97,12 @@ func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
 	seen := map[*mpi.Collective]bool{}
 	for r := range a.Among(cycle) {
 		if slices.ContainsFunc(r.Waits, func(w *waitgraph.Wait) bool { _, inMPI := w.Reason.(*mpi.Call); return !inMPI && len(w.Blockers()) > 0 }) {
-			return nil
+			return nil, nil
 		}
 		for n := range blockersOf(r) {
 			switch {
 			case n.Request == nil:
-				return nil
+				return nil, nil
 			case n.Collective == nil:
 				messages = append(messages, message{r.Number, n.Request})
 			case !seen[n.Collective]:
@@ -112,10 +112,10 @@ func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
 		}
 	}
 	if !addMessageOwners(choices, collectives, messages) {
-		return nil
+		return nil, nil
 	}
 	if len(choices) != 2 {
-		return mergeChoices(choices)
+		return mergeChoices(choices), collectives
 	}
 	if choices[0].what == choices[1].what && collectives[0].Comm != collectives[1].Comm {
 		fewer := &choices[0]
@@ -131,7 +131,7 @@ func (a *analysis) choicesIn(cycle inspect.RankSet) []choice {
 			choices[i].ranks = chose
 		}
 	}
-	return choices
+	return choices, collectives
 }
 
 func (a *analysis) choiceAt(c *mpi.Collective, request *inspect.Request) choice {
